@@ -1,0 +1,1 @@
+"""Samplers for the host and its GPUs."""

@@ -1,0 +1,7 @@
+"""Finding this box's GPUs."""
+
+from rig.hardware.gpu import Gpu
+
+
+def find_gpus() -> list[Gpu]:
+    return []

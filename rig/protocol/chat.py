@@ -1,0 +1,112 @@
+"""One model call: what is asked, what comes back, and what it cost."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from pydantic_core import from_json
+
+from rig.protocol.record import Json, Record, digest
+
+Role = Literal["agent", "user", "judge"]
+ROLES: tuple[Role, ...] = ("agent", "user", "judge")
+
+# What the common model families wrap tool calls and thinking in. A server's parser should remove it.
+TOOL_MARKUP = re.compile(r"<tool_call>|<function=|\[TOOL_CALLS\]|<\|python_tag\|>|<\|tool_call|<\|channel\|>|tool▁call")
+THINKING_MARKUP = re.compile(r"</?think(?:ing)?>|\[/?THINK\]")
+
+
+@dataclass(frozen=True)
+class Request:
+    """Messages and tools in OpenAI's form. The role's profile adds the sampling."""
+
+    role: Role
+    messages: list[Json]
+    tools: list[Json] | None = None
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest([self.role, self.messages, self.tools])[:16]
+
+
+class ToolCall(Record):
+    id: str
+    name: str
+    arguments: str  # as the model wrote them, so that a broken call is kept whole
+
+    def parsed(self) -> Json | None:
+        try:
+            arguments = from_json(self.arguments, allow_inf_nan=False)
+        except ValueError:
+            return None
+        return arguments if isinstance(arguments, dict) else None
+
+
+class Reply(Record):
+    content: str | None = None
+    reasoning: str | None = None
+    tool_calls: tuple[ToolCall, ...] = ()
+    finish_reason: str | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.tool_calls and not (self.content or "").strip()
+
+    @property
+    def leaks_markup(self) -> bool:
+        return any(markup.search(self.content or "") for markup in (TOOL_MARKUP, THINKING_MARKUP))
+
+
+class Message(Record):
+    """One entry of a conversation. A tool's result names the call that it answers."""
+
+    speaker: Literal["agent", "user", "tool"]
+    content: str | None = None
+    reasoning: str | None = None
+    tool_calls: tuple[ToolCall, ...] = ()
+    answers: str | None = None
+    is_error: bool = False
+
+
+CountedBy = Literal["server", "stream", "tokenizer"]
+
+
+class Meter(Record):
+    """Rates are kept as tokens and seconds, so that they can be pooled over calls."""
+
+    seconds: float | None = None
+    first_token_seconds: float | None = None
+    thinking_seconds: float | None = None
+    prompt_tokens: int | None = None
+    cached_tokens: int | None = None
+    completion_tokens: int | None = None
+    completion_counted_by: CountedBy | None = None
+    reasoning_tokens: int | None = None
+    reasoning_counted_by: CountedBy | None = None
+    prefill_tokens: int | None = None
+    prefill_seconds: float | None = None
+    decode_tokens: float | None = None
+    decode_seconds: float | None = None
+    timed_by: Literal["server", "client"] | None = None
+
+
+FaultKind = Literal["unparsable", "overflow", "refused", "transport", "stalled", "cut"]
+
+
+class Fault(Record):
+    kind: FaultKind
+    detail: str
+
+
+class Call(Record):
+    role: Role
+    request: str  # its fingerprint: storing whole requests would grow with the square of the conversation
+    reply: Reply
+    meter: Meter
+    fault: Fault | None = None
+
+    @property
+    def is_answer(self) -> bool:
+        """Whether the model had its say, however badly. Such a call is never sent again."""
+        return self.fault is None or self.fault.kind in ("unparsable", "overflow")

@@ -1,0 +1,141 @@
+"""One trial of one task, and how it can end."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from rig.protocol.chat import Call, Message, Role
+from rig.protocol.record import Record
+from rig.protocol.tally import Tally
+
+
+class Outcome(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    BAD_REPLY = "bad_reply"
+    LOOP = "loop"
+    STEP_LIMIT = "step_limit"
+    CONTEXT_OVERFLOW = "context_overflow"
+    TIMEOUT = "timeout"
+    SIMULATOR_ERROR = "simulator_error"
+    SERVER_ERROR = "server_error"
+    GRADER_ERROR = "grader_error"
+    INTERRUPTED = "interrupted"
+    NOT_RUN = "not_run"
+
+    @property
+    def is_graded(self) -> bool:
+        return self in (Outcome.PASSED, Outcome.FAILED)
+
+    @property
+    def is_error(self) -> bool:
+        """Something other than the agent broke."""
+        return self in (Outcome.SIMULATOR_ERROR, Outcome.SERVER_ERROR, Outcome.GRADER_ERROR)
+
+    @property
+    def is_open(self) -> bool:
+        """It was started and has no verdict on the agent."""
+        return self.is_error or self in (Outcome.TIMEOUT, Outcome.INTERRUPTED)
+
+    @property
+    def is_scored(self) -> bool:
+        """It is in the denominator of the pass rate."""
+        return self not in (Outcome.INTERRUPTED, Outcome.NOT_RUN)
+
+
+class EpisodeOver(Exception):
+    """Ends an episode without a grade. A resumable one is tried again by `rig resume`."""
+
+    def __init__(self, outcome: Outcome, detail: str, resumable: bool = False) -> None:
+        super().__init__(detail)
+        self.outcome, self.detail, self.resumable = outcome, detail, resumable
+
+
+class Task(Record):
+    id: str
+    passes_idle: bool | None = None  # whether an agent that does nothing passes it
+    assertions: int = 0  # those in its reward basis that only a judge can check
+    actions: int | None = None  # the tool calls of its reference solution
+    groups: dict[str, str] = {}  # results are broken down by these, like {"family": "stop_discipline"}
+
+
+class Check(Record):
+    name: str
+    passed: bool
+    detail: str = ""
+
+
+class Grade(Record):
+    reward: float
+    checks: tuple[Check, ...] = ()
+    facts: dict[str, int] = {}  # a suite's own counts, summed in the result, like {"distractor picks": 1}
+
+    @property
+    def outcome(self) -> Outcome:
+        return Outcome.PASSED if self.reward >= 1 - 1e-6 else Outcome.FAILED
+
+
+class Limit(Record):
+    seconds: float | None
+    calls: int | None = None
+    source: str
+    final: bool = False
+
+
+Key = tuple[str, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Episode:
+    task: str
+    trial: int
+    outcome: Outcome = Outcome.NOT_RUN
+    detail: str = ""
+    grade: Grade | None = None
+    resumable: bool = False
+    limit: Limit | None = None
+    charged_seconds: float = 0  # what counts against the limit
+    spans: tuple[tuple[float, float], ...] = ()  # when it was being played
+    restarts: tuple[str, ...] = ()
+    node: str | None = None
+    tallies: dict[Role, Tally] = field(default_factory=dict)
+    turns: int = 0
+    transcript: str = ""  # a digest of all that was said, the same for trials that repeat each other
+    steps: tuple[Message | Call, ...] = ()  # of a finished episode, only when read with its conversation
+
+    @property
+    def key(self) -> Key:
+        return self.task, self.trial
+
+    @property
+    def passed(self) -> bool:
+        return self.outcome is Outcome.PASSED
+
+    @property
+    def reward(self) -> float | None:
+        if self.outcome.is_open or self.outcome is Outcome.NOT_RUN:
+            return None
+        return self.grade.reward if self.grade else 0.0
+
+    @property
+    def seconds(self) -> float | None:
+        return sum(end - start for start, end in self.spans) if self.spans else None
+
+    @property
+    def total(self) -> Tally:
+        return sum(self.tallies.values(), Tally())
+
+    def tally(self, role: Role) -> Tally:
+        return self.tallies.get(role, Tally())
+
+    def conversation(self) -> list[Message]:
+        return [message for step in self.steps if (message := as_message(step))]
+
+
+def as_message(step: Message | Call) -> Message | None:
+    """What a step adds to the conversation. A judge's call or a failed one adds nothing."""
+    if isinstance(step, Message):
+        return step
+    if step.role == "judge" or step.fault:
+        return None
+    reply = step.reply
+    return Message(speaker=step.role, content=reply.content, reasoning=reply.reasoning, tool_calls=reply.tool_calls)

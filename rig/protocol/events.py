@@ -1,0 +1,95 @@
+"""The lines of a run's journal. Everything else about a run is computed from them."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from rig.protocol.chat import Call, Message
+from rig.protocol.episode import Grade, Limit, Outcome, Task
+from rig.protocol.hardware import Machine, Speeds
+from rig.protocol.record import Record
+
+
+class Preflight(Record):
+    speeds: Speeds = Speeds()
+    first_prompt_tokens: int | None = None
+    cache_survives: bool | None = None
+    warnings: tuple[str, ...] = ()
+
+
+class Sitting(Record):
+    """Servers came up for this run: at its start, on a resume, or for its turn in a comparison."""
+
+    event: Literal["sitting"] = "sitting"
+    at: float
+    command: tuple[str, ...]
+    machine: Machine
+    server_commands: dict[str, tuple[str, ...]] = {}
+    load_seconds: float
+    preflight: Preflight | None
+    task_timeout: str | None = None
+    stall_timeout: str | None = None
+    deadline: float | None = None
+    node: str | None = None
+
+
+class Planned(Record):
+    """The tasks in playing order. A later plan extends an earlier one."""
+
+    event: Literal["planned"] = "planned"
+    at: float
+    tasks: tuple[Task, ...]
+    trials: int
+
+
+class ServerRestarted(Record):
+    event: Literal["server_restarted"] = "server_restarted"
+    at: float
+    profile: str
+    cause: str
+
+
+class EpisodeEvent(Record):
+    at: float
+    task: str
+    trial: int
+
+
+class Started(EpisodeEvent):
+    """Play began, or continued."""
+
+    event: Literal["started"] = "started"
+    limit: Limit | None = None
+    node: str | None = None
+
+
+class Noted(EpisodeEvent):
+    """A message that no model wrote: a tool's result, or a scripted line."""
+
+    event: Literal["noted"] = "noted"
+    message: Message
+
+
+class Called(EpisodeEvent):
+    event: Literal["called"] = "called"
+    call: Call
+    charged_seconds: float
+
+
+class Restarted(EpisodeEvent):
+    """The journal no longer matched the episode's requests, so the episode began again."""
+
+    event: Literal["restarted"] = "restarted"
+    reason: str
+
+
+class Ended(EpisodeEvent):
+    event: Literal["ended"] = "ended"
+    outcome: Outcome
+    detail: str = ""
+    grade: Grade | None = None
+    resumable: bool = False
+
+
+AnyEpisodeEvent = Started | Noted | Called | Restarted | Ended
+Event = Annotated[Sitting | Planned | ServerRestarted | AnyEpisodeEvent, Field(discriminator="event")]

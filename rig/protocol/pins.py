@@ -1,0 +1,76 @@
+"""Proof of what ran: a lock for each role, the benchmark, and the series that they add up to."""
+
+from rig.protocol.chat import ROLES, Role
+from rig.protocol.record import Json, Record, digest
+
+
+class Effective(Record):
+    """What a running server says of itself. None is unverified."""
+
+    engine: str | None = None
+    version: str | None = None
+    backend: str | None = None
+    model: str | None = None
+    context: int | None = None
+    slots: int | None = None
+    kv_type: str | None = None
+    flash_attention: bool | None = None
+    gpu_layers: int | None = None
+    layers: int | None = None
+    template: str | None = None  # its SHA-256
+    template_has_tools: bool | None = None
+    prompt_cache: bool | None = None
+    default_sampling: Json | None = None
+
+
+class Lock(Record):
+    format: int = 1
+    profile: str
+    weights: tuple[str, ...] | None  # the SHA-256 of each file
+    settings: Json
+    effective: Effective
+
+    def identity(self) -> Json:
+        return self.model_dump(mode="json", exclude={"format", "profile"})
+
+    def unverified(self) -> list[str]:
+        facts = {"weights": self.weights, **self.effective.model_dump(exclude={"model", "layers", "template_has_tools"})}
+        return [name for name, value in facts.items() if value is None]
+
+
+class Benchmark(Record):
+    suite: str
+    domain: str
+    source: str  # a pin's name or a path: a label, where the hashes are the identity
+    engine: str
+    engine_hash: str
+    data_hash: str
+    retrieval: str | None = None
+    caveats: tuple[str, ...] = ()
+
+    def identity(self) -> Json:
+        return self.model_dump(mode="json", exclude={"source", "engine", "caveats"})
+
+
+class Pins(Record):
+    agent: Lock
+    user: Lock | None
+    judge: Lock | None
+    benchmark: Benchmark
+    max_steps: int
+    loop_guard: int | None
+    concurrency: int = 1
+
+    def locks(self) -> dict[Role, Lock]:
+        return {role: lock for role in ROLES if (lock := getattr(self, role))}
+
+    def identity(self) -> Json:
+        return {
+            **self.model_dump(include={"max_steps", "loop_guard", "concurrency"}),
+            **{role: lock.identity() for role, lock in self.locks().items()},
+            "benchmark": self.benchmark.identity(),
+        }
+
+    @property
+    def series(self) -> str:
+        return digest(self.identity())[:8]

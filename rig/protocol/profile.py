@@ -1,0 +1,156 @@
+"""A profile: one model under one set of serving and sampling settings."""
+
+import re
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator
+
+from rig.protocol.chat import Role
+from rig.protocol.record import Json, Record
+from rig.protocol.units import parse_duration, parse_tokens
+
+_SECRET_NAME = re.compile(r"api[-_]?key|secret|password|(^|[-_])(hf|auth|access|hub)[-_]token", re.IGNORECASE)
+
+
+def _lowered(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _checked_duration(text: object) -> object:
+    parse_duration(text)
+    return text
+
+
+def _task_ids(value: object) -> object:
+    items = value.split(",") if isinstance(value, str) else value
+    if not isinstance(items, list | tuple):
+        return items
+    return tuple(dict.fromkeys(str(item).strip() for item in items if str(item).strip()))
+
+
+Tokens = Annotated[PositiveInt, BeforeValidator(parse_tokens)]
+Duration = Annotated[str, BeforeValidator(_checked_duration)]
+Keyword = Annotated[str, BeforeValidator(_lowered)]
+
+
+class Sampling(Record):
+    """What is unset here is the server's default, which the lock records where the server reveals it."""
+
+    temperature: float = Field(0.0, ge=0, allow_inf_nan=False)
+    top_p: float | None = Field(None, gt=0, le=1)
+    top_k: NonNegativeInt | None = None
+    min_p: float | None = Field(None, ge=0, le=1)
+    presence_penalty: float | None = Field(None, ge=-2, le=2)
+    thinking: bool | None = None
+    reasoning_effort: Keyword | None = None
+    max_tokens: Tokens = 16384
+
+
+class RunOptions(Record):
+    """The options of `rig run` that a profile may give defaults for."""
+
+    domain: str | None = None
+    suite: str | None = None
+    tools: str | None = None
+    tau2: str = "tau2-1.0.1"
+    retrieval: str | None = None
+    tasks: Annotated[tuple[str, ...], BeforeValidator(_task_ids), Field(min_length=1)] | None = None
+    limit: PositiveInt | None = None
+    trials: Annotated[int, Field(ge=1, le=1000)] | None = None
+    seed: NonNegativeInt = 300  # tau2's own default
+    max_steps: PositiveInt = 200
+    user: str | None = None
+    judge: str | None = None
+    task_timeout: Duration | None = None
+    stall_timeout: Duration | None = None
+    concurrency: PositiveInt = 1
+
+
+class Profile(Record):
+    name: str
+    description: str = ""
+    note: str = ""  # printed under every result
+
+    engine: Keyword = "llama.cpp"
+    binary: str | None = None
+    url: str | None = None
+    api_key_env: str | None = None
+
+    model: str | None = None
+    revision: str | None = None
+    quant: Annotated[str, AfterValidator(lambda name: name.strip().upper())] | None = None
+    file: str | None = None
+    convert: bool = False
+    weights: str | None = None
+
+    context: Tokens | None = None  # of each slot
+    slots: PositiveInt = 1
+    kv_type: Keyword = "f16"
+    flash_attention: bool = True
+    gpu_layers: Annotated[NonNegativeInt | Literal["all"], BeforeValidator(_lowered)] = "all"
+    devices: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)] | None = None
+    tensor_parallel: PositiveInt = 1
+    mmap: bool = True
+    prompt_cache: bool = True
+    speculation: str | None = None
+    template: str | None = None
+    tool_parser: str | None = None
+    reasoning_parser: str | None = None
+    args: tuple[Annotated[str, Field(coerce_numbers_to_str=True)], ...] = ()
+    env: dict[str, Annotated[str, Field(coerce_numbers_to_str=True)]] = {}
+
+    agent: Sampling = Sampling()
+    user: Sampling = Sampling()
+    judge: Sampling = Sampling()
+    run: RunOptions = RunOptions()
+
+    @field_validator("url")
+    @classmethod
+    def _plain_url(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        parts = urlsplit(url.strip())
+        if parts.username or parts.password or parts.query:
+            raise ValueError("a URL is stored with the run, so it may hold no credentials or query; use api_key_env")
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError("write it like http://127.0.0.1:8080/v1")
+        path = parts.path.rstrip("/").removesuffix("/chat/completions") or "/v1"
+        return f"{parts.scheme}://{parts.netloc}{path}"
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _variable_name(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
+            raise ValueError("give the upper-case name of an environment variable, never the key itself")
+        return name
+
+    @field_validator("args", "env")
+    @classmethod
+    def _no_secrets(cls, names: tuple[str, ...] | dict[str, str]) -> tuple[str, ...] | dict[str, str]:
+        if any(_SECRET_NAME.search(name.partition("=")[0]) for name in names):
+            raise ValueError("profiles are stored with the run, so they may hold no key or token; remove it")
+        return names
+
+    @property
+    def is_attached(self) -> bool:
+        return self.engine == "endpoint"
+
+    @property
+    def wants_gpu(self) -> bool:
+        return not self.is_attached and self.gpu_layers != 0
+
+    def sampling(self, role: Role) -> Sampling:
+        return {"agent": self.agent, "user": self.user, "judge": self.judge}[role]
+
+    def serving(self) -> Json:
+        """All that decides which server runs. Profiles that agree on it share one."""
+        return self.model_dump(mode="json", exclude={"name", "description", "note", "agent", "user", "judge", "run"})
+
+    def settings(self) -> Json:
+        """All that can change a reply. Files count by their hashes, not by where they are."""
+        places = {"binary", "url", "api_key_env", "weights", "file", "revision", "template", "devices"}
+        kept = self.model_dump(mode="json", exclude={"name", "description", "note", "run", *places})
+        if self.is_attached:  # rig sets none of them, so only what the profile states is a claim
+            return {key: value for key, value in kept.items() if key in self.model_fields_set | {"agent", "user", "judge"}}
+        return kept

@@ -1,0 +1,29 @@
+"""The interface that every suite implements. A suite never talks to a server: it asks for replies."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Protocol
+
+from rig.protocol.chat import Message, Reply, Request
+from rig.protocol.episode import Grade, Task
+from rig.protocol.pins import Benchmark
+
+# Returns a reply that has text or well-formed tool calls, or raises EpisodeOver.
+Ask = Callable[[Request], Awaitable[Reply]]
+# Records a message that no model wrote: a tool's result, or a scripted line.
+Note = Callable[[Message], None]
+
+
+class Suite(Protocol):
+    benchmark: Benchmark
+    task_ids: Sequence[str]
+    default_trials: int
+    has_simulator: bool
+
+    async def describe(self, task_ids: Sequence[str]) -> list[Task]:
+        """What a score needs to know of these tasks."""
+
+    async def play(self, task_id: str, max_steps: int, ask: Ask, note: Note) -> None:
+        """Play to an end that can be graded, or raise EpisodeOver. The same replies give the same requests."""
+
+    async def grade(self, task_id: str, conversation: Sequence[Message], judge: Ask | None) -> Grade:
+        """Grade the replies and noted messages of an episode, or raise EpisodeOver."""

@@ -1,0 +1,1 @@
+"""The cache, downloads, pinned environments and child processes."""

@@ -1,0 +1,53 @@
+"""Claims on things that two rigs must not share, such as a GPU. The kernel drops them when rig dies."""
+
+import asyncio
+import fcntl
+import logging
+import os
+import re
+import shlex
+import sys
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from rig.protocol.errors import RigError
+
+log = logging.getLogger(__name__)
+
+
+@asynccontextmanager
+async def claim(path: Path, what: str, wait: bool) -> AsyncIterator[None]:
+    with os.fdopen(_open(path), "r+", errors="replace") as file:
+        announced = False
+        while True:
+            with suppress(BlockingIOError):
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            file.seek(0)
+            taken = f"{what} is in use by another rig, {file.read(2000).strip()}."
+            if not wait:
+                raise RigError(f"{taken} Add --wait to start when it ends.")
+            if not announced:
+                log.info("%s Waiting for it to end.", taken)
+                announced = True
+            await asyncio.sleep(0.5)
+        file.seek(0)
+        file.truncate()
+        print(f"process {os.getpid()}: rig {shlex.join(sys.argv[1:])}", file=file, flush=True)
+        yield
+
+
+def machine_wide(name: str) -> Path:
+    """The same place for every user and cache on this box."""
+    return Path(tempfile.gettempdir()) / f"rig-{re.sub(r'[^A-Za-z0-9.]+', '-', name)}.claim"
+
+
+def _open(path: Path) -> int:
+    try:
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL)
+        os.fchmod(descriptor, 0o666)
+        return descriptor
+    except FileExistsError:  # Linux refuses O_CREAT on another user's file in /tmp
+        return os.open(path, os.O_RDWR | os.O_NOFOLLOW)

@@ -1,0 +1,104 @@
+"""Reading files that people write, and writing files that must never be half there."""
+
+import hashlib
+import os
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from rig.protocol.errors import BadInput, choices
+from rig.protocol.record import Json, digest
+from rig.protocol.units import size
+from rig.system.places import cache
+from rig.system.progress import Progress
+
+Model = TypeVar("Model", bound=BaseModel)
+MAX_TOML_BYTES = 2**20
+
+
+def read_text(path: Path, most_bytes: int) -> str:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(most_bytes + 1)
+        if len(raw) > most_bytes:
+            raise BadInput(f"{path} is larger than the limit of {size(most_bytes)}. Is it the right file?")
+        return raw.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise BadInput(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def read_toml(path: Path) -> Json:
+    try:
+        return tomllib.loads(read_text(path, MAX_TOML_BYTES))
+    except tomllib.TOMLDecodeError as error:
+        raise BadInput(f'{path} is not valid TOML: {error}. Text values need "straight quotes".') from None
+    except RecursionError:
+        raise BadInput(f"{path} is nested too deeply to read.") from None
+
+
+def validate(model: type[Model], data: object, origin: object) -> Model:
+    """Validate what a user wrote. The error never repeats a value, which might be a secret."""
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        raise BadInput(f"{origin}: {_explain(model, error.errors()[0])}") from None
+
+
+def _explain(model: type[BaseModel], problem: ErrorDetails) -> str:
+    keys = []
+    for key in map(str, problem["loc"]):
+        field = model.model_fields.get(key)
+        if field is None:
+            if problem["type"] == "extra_forbidden" and key == problem["loc"][-1]:
+                return f"unknown key '{'.'.join([*keys, key])}'. {choices(key, model.model_fields, most=40)}"
+            continue
+        keys.append(key)
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if isinstance(kind, type) and issubclass(kind, BaseModel):
+                model = kind
+    return f"{'.'.join(keys)}: {problem['msg'].removeprefix('Value error, ')}."
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft that takes the place of `path` once it is whole and on the disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        yield draft
+        with draft.open("rb") as file:
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def remembered_sha256(path: Path) -> str:
+    """The hash of a large file, read once. The change time is in the key, since no edit can put it back."""
+    stat = path.stat()
+    memo = cache("hashes") / digest([str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns])
+    if not memo.exists():
+        hashed, progress = hashlib.sha256(), Progress(f"Hashing {path.name}", stat.st_size)
+        with path.open("rb") as file:
+            while block := file.read(2**22):
+                hashed.update(block)
+                progress.advance(len(block))
+        write_text(memo, hashed.hexdigest())
+    return memo.read_text()
