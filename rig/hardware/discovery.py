@@ -1,7 +1,97 @@
-"""Finding this box's GPUs."""
+"""Finding this box's GPUs, and joining what several samplers know of one card."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Literal, TypeVar
 
 from rig.hardware.gpu import Gpu
+from rig.protocol.hardware import GpuInfo, GpuReading
+
+# Modules of this package, each with `sources(root: Path) -> Iterable[Source]`. Where two know the
+# same field of a card, the earlier one wins.
+SAMPLERS = (
+    "nvml",
+    "amdgpu",
+    "amd_smi",
+)
+ROOT = Path("/")
+
+T = TypeVar("T")
+Probes = Mapping[str, Callable[[], Any]]
+
+
+@dataclass(frozen=True)
+class Source:
+    """One sampler's view of one card. A probe that has no answer returns None or raises."""
+
+    vendor: Literal["nvidia", "amd"]
+    address: str  # on the PCI bus, like 0000:03:00.0
+    facts: Probes  # by field of GpuInfo
+    sensors: Probes  # by field of GpuReading
+    processes: Callable[[], set[int] | None]
+    fallback_name: str = "unknown GPU"
+    computes: bool = True  # False if the vendor's compute runtime passes over this card
+
+
+def first_known(*probes: Callable[[], T | None]) -> T | None:
+    for probe in probes:
+        # Vendor libraries raise anything from KeyError to their own types, and no sensor is worth a run.
+        with suppress(Exception):
+            if (value := probe()) is not None:
+                return value
+    return None
+
+
+class Card:
+    """A GPU that takes each field from the first of its sources that knows it."""
+
+    def __init__(self, index: int, sources: Mapping[str, Source]) -> None:
+        self._sources = list(sources.values())
+        first = self._sources[0]
+        facts = {"name": first.fallback_name} | _known_fields([source.facts for source in self._sources])
+        self.info = GpuInfo(
+            vendor=first.vendor,
+            index=index,
+            id=f"{first.vendor}-{first.address.replace(':', '-')}",
+            sampler="+".join(sources),
+            **facts,
+        )
+
+    def read(self) -> GpuReading:
+        return GpuReading(self.info.id, **_known_fields([source.sensors for source in self._sources]))
+
+    def processes(self) -> set[int] | None:
+        return first_known(*(source.processes for source in self._sources))
 
 
 def find_gpus() -> list[Gpu]:
-    return []
+    cards: dict[tuple[str, str], dict[str, Source]] = {}
+    for sampler in SAMPLERS:
+        for source in _sources_of(sampler):
+            cards.setdefault((source.vendor, source.address), {})[sampler] = source
+
+    gpus: list[Gpu] = []
+    counted: Counter[str] = Counter()
+    for (vendor, _), sources in sorted(cards.items(), key=lambda card: _rank(card[0], card[1].values())):
+        gpus.append(Card(counted[vendor], sources))
+        counted[vendor] += 1
+    return gpus
+
+
+def _sources_of(sampler: str) -> list[Source]:
+    return first_known(lambda: list(import_module(f"rig.hardware.{sampler}").sources(ROOT))) or []
+
+
+def _rank(vendor_and_address: tuple[str, str], sources: Iterable[Source]) -> tuple[bool, tuple[str, str]]:
+    """Cards that cannot compute come last, so that they do not shift the numbers of those that can."""
+    return not all(source.computes for source in sources), vendor_and_address
+
+
+def _known_fields(tables: Sequence[Probes]) -> dict[str, Any]:
+    fields = {field for table in tables for field in table}
+    values = {field: first_known(*(table[field] for table in tables if field in table)) for field in fields}
+    return {field: value for field, value in values.items() if value is not None}
