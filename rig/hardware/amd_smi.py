@@ -60,9 +60,7 @@ def _source(smi: Any, handle: object, address: str) -> Source:
         return _known(get("clock_info", smi.AmdSmiClkType[kind])["clk"])
 
     def temperature(place: str) -> Any:
-        return _known(
-            get("temp_metric", smi.AmdSmiTemperatureType[place], smi.AmdSmiTemperatureMetric.CURRENT)
-        )
+        return _known(get("temp_metric", smi.AmdSmiTemperatureType[place], smi.AmdSmiTemperatureMetric.CURRENT))
 
     return Source(
         vendor="amd",
@@ -84,9 +82,7 @@ def _source(smi: Any, handle: object, address: str) -> Source:
             "memory_clock_mhz": lambda: clock("MEM"),
             "throttled": lambda: _throttled(get("violation_status")),
         },
-        processes=lambda: {
-            each["pid"] for each in get("gpu_process_list") if each["mem"] >= LARGE_CLIENT_BYTES
-        },
+        processes=lambda: {each["pid"] for each in get("gpu_process_list") if each["mem"] >= LARGE_CLIENT_BYTES},
     )
 
 

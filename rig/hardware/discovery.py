@@ -13,11 +13,7 @@ from rig.protocol.hardware import GpuInfo, GpuReading
 
 # Modules of this package, each with `sources(root: Path) -> Iterable[Source]`. Where two know the
 # same field of a card, the earlier one wins.
-SAMPLERS = (
-    "nvml",
-    "amdgpu",
-    "amd_smi",
-)
+SAMPLERS = ("nvml", "amdgpu", "amd_smi")
 ROOT = Path("/")
 
 T = TypeVar("T")

@@ -1,13 +1,14 @@
 """One model call: what is asked, what comes back, and what it cost."""
 
+import hashlib
 import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
-from rig.protocol.record import Json, Record, digest
+from rig.protocol.record import Json, Record
 
 Role = Literal["agent", "user", "judge"]
 ROLES: tuple[Role, ...] = ("agent", "user", "judge")
@@ -26,8 +27,12 @@ class Request:
     tools: list[Json] | None = None
 
     @cached_property
+    def encoded(self) -> bytes:
+        return to_json([self.role, self.messages, self.tools])
+
+    @property
     def fingerprint(self) -> str:
-        return digest([self.role, self.messages, self.tools])[:16]
+        return hashlib.sha256(self.encoded).hexdigest()[:16]
 
 
 class ToolCall(Record):
@@ -52,6 +57,11 @@ class Reply(Record):
     @property
     def is_empty(self) -> bool:
         return not self.tool_calls and not (self.content or "").strip()
+
+    @property
+    def is_truncated(self) -> bool:
+        """`rig_cap` is rig's own cut, of a server that ignored the token cap."""
+        return self.finish_reason in ("length", "rig_cap")
 
     @property
     def leaks_markup(self) -> bool:

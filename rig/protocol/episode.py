@@ -74,11 +74,22 @@ class Grade(Record):
         return Outcome.PASSED if self.reward >= 1 - 1e-6 else Outcome.FAILED
 
 
+_USERS = "--task-timeout"
+
+
 class Limit(Record):
     seconds: float | None
     calls: int | None = None
     source: str
     final: bool = False
+
+    @classmethod
+    def users(cls, seconds: float) -> "Limit":
+        return cls(seconds=seconds, source=_USERS, final=True)
+
+    @property
+    def is_users(self) -> bool:
+        return self.source == _USERS
 
 
 Key = tuple[str, int]

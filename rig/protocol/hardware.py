@@ -5,6 +5,8 @@ from typing import Literal
 
 from rig.protocol.record import Json, Record
 
+SAMPLE_SECONDS = 2
+
 
 class GpuInfo(Record):
     vendor: Literal["nvidia", "amd"]
@@ -32,8 +34,17 @@ class Machine(Record):
         """What two runs must share for their timings to compare."""
         if self.remote:
             return {"remote": self.remote}
-        gpus = [gpu.model_dump(include={"name", "memory_bytes", "driver", "runtime", "power_cap_w"}) for gpu in self.gpus]
+        gpus = [
+            gpu.model_dump(include={"name", "memory_bytes", "driver", "runtime", "power_cap_w"}) for gpu in self.gpus
+        ]
         return {"cpu": self.cpu, "cores": self.cores, "gpus": gpus}
+
+    def includes(self, other: "Machine") -> bool:
+        """Whether the other is this box, or this box with some of its cards."""
+        ours, theirs = self.kind(), other.kind()
+        return ours | {"gpus": None} == theirs | {"gpus": None} and all(
+            gpu in ours["gpus"] for gpu in theirs.get("gpus", ())
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,6 +21,7 @@ class Effective(Record):
     template_has_tools: bool | None = None
     prompt_cache: bool | None = None
     default_sampling: Json | None = None
+    system_config: str | None = None  # the SHA-256 of a settings file that rig cannot keep from the server
 
 
 class Lock(Record):
@@ -34,7 +35,10 @@ class Lock(Record):
         return self.model_dump(mode="json", exclude={"format", "profile"})
 
     def unverified(self) -> list[str]:
-        facts = {"weights": self.weights, **self.effective.model_dump(exclude={"model", "layers", "template_has_tools"})}
+        facts = {
+            "weights": self.weights,
+            **self.effective.model_dump(exclude={"model", "layers", "template_has_tools", "system_config"}),
+        }
         return [name for name, value in facts.items() if value is None]
 
 

@@ -4,12 +4,22 @@ import re
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    SerializerFunctionWrapHandler,
+    field_validator,
+    model_serializer,
+)
 
-from rig.protocol.chat import Role
+from rig.protocol.chat import ROLES, Role
 from rig.protocol.record import Json, Record
 from rig.protocol.units import parse_duration, parse_tokens
 
+_LABELS = ("name", "source", "description", "note", "run")
 _SECRET_NAME = re.compile(r"api[-_]?key|secret|password|(^|[-_])(hf|auth|access|hub)[-_]token", re.IGNORECASE)
 
 
@@ -69,6 +79,7 @@ class RunOptions(Record):
 
 class Profile(Record):
     name: str
+    source: str | None = None  # the name or path that found it
     description: str = ""
     note: str = ""  # printed under every result
 
@@ -132,6 +143,12 @@ class Profile(Record):
             raise ValueError("profiles are stored with the run, so they may hold no key or token; remove it")
         return names
 
+    @model_serializer(mode="wrap")
+    def _only_what_is_true(self, serialize: SerializerFunctionWrapHandler) -> Json:
+        """rig sets nothing on an attached server, so the defaults for launching one would be false claims."""
+        stated = {*self.model_fields_set, *ROLES}
+        return {key: value for key, value in serialize(self).items() if key in stated or not self.is_attached}
+
     @property
     def is_attached(self) -> bool:
         return self.engine == "endpoint"
@@ -145,12 +162,9 @@ class Profile(Record):
 
     def serving(self) -> Json:
         """All that decides which server runs. Profiles that agree on it share one."""
-        return self.model_dump(mode="json", exclude={"name", "description", "note", "agent", "user", "judge", "run"})
+        return self.model_dump(mode="json", exclude={*_LABELS, *ROLES})
 
     def settings(self) -> Json:
         """All that can change a reply. Files count by their hashes, not by where they are."""
         places = {"binary", "url", "api_key_env", "weights", "file", "revision", "template", "devices"}
-        kept = self.model_dump(mode="json", exclude={"name", "description", "note", "run", *places})
-        if self.is_attached:  # rig sets none of them, so only what the profile states is a claim
-            return {key: value for key, value in kept.items() if key in self.model_fields_set | {"agent", "user", "judge"}}
-        return kept
+        return self.model_dump(mode="json", exclude={*_LABELS, *places})

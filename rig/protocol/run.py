@@ -21,6 +21,7 @@ class Manifest(Record):
     options: RunOptions
     pins: Pins
     machine: Machine | None
+    catalogue: tuple[Task, ...]  # every task of the benchmark, played or not
     probe: bool = False  # played by `rig plan`; the run that it forecasts takes its episodes over
 
 

@@ -77,7 +77,7 @@ class Tally:
             decode=rate(meter.decode_tokens, meter.decode_seconds),
             first_token=rate(1, meter.first_token_seconds),
             repeated_prefill=max(0, min(lost, meter.prefill_tokens or 0)),
-            truncated=int(call.reply.finish_reason == "length"),
+            truncated=int(call.reply.is_truncated),
             leaks=int(call.reply.leaks_markup),
             reasoning_counted_by=frozenset(filter(None, [meter.reasoning_counted_by])),
         )

@@ -15,12 +15,11 @@ Note = Callable[[Message], None]
 
 class Suite(Protocol):
     benchmark: Benchmark
-    task_ids: Sequence[str]
+    catalogue: Sequence[Task]
     default_trials: int
-    has_simulator: bool
 
     async def describe(self, task_ids: Sequence[str]) -> list[Task]:
-        """What a score needs to know of these tasks."""
+        """These tasks of the catalogue, with what is slow to find out: whether doing nothing passes them."""
 
     async def play(self, task_id: str, max_steps: int, ask: Ask, note: Note) -> None:
         """Play to an end that can be graded, or raise EpisodeOver. The same replies give the same requests."""

@@ -51,3 +51,14 @@ def _open(path: Path) -> int:
         return descriptor
     except FileExistsError:  # Linux refuses O_CREAT on another user's file in /tmp
         return os.open(path, os.O_RDWR | os.O_NOFOLLOW)
+
+
+def is_claimed(path: Path) -> bool:
+    try:
+        with path.open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except OSError:
+        pass
+    return False

@@ -52,7 +52,7 @@ def validate(model: type[Model], data: object, origin: object) -> Model:
 
 
 def _explain(model: type[BaseModel], problem: ErrorDetails) -> str:
-    keys = []
+    keys: list[str] = []
     for key in map(str, problem["loc"]):
         field = model.model_fields.get(key)
         if field is None:

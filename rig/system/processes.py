@@ -25,7 +25,12 @@ EXIT_SECONDS = 120  # the kernel can take this long to give back a large model's
 
 class Child:
     def __init__(
-        self, command: Sequence[str], env: Mapping[str, str], log: Path, channel: int | None = None, cwd: Path | None = None
+        self,
+        command: Sequence[str],
+        env: Mapping[str, str],
+        log: Path,
+        channel: int | None = None,
+        cwd: Path | None = None,
     ) -> None:
         with log.open("ab") as output:
             self._log, self._log_start = log, output.tell()

@@ -164,9 +164,7 @@ class FakeBox:
         link.parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(target)
 
-    def add_drm_client(
-        self, pid, address, vram=0, gtt=0, gfx_ns=0, compute_ns=0, descriptor=9, resident=False
-    ):
+    def add_drm_client(self, pid, address, vram=0, gtt=0, gfx_ns=0, compute_ns=0, descriptor=9, resident=False):
         """A process that uses an AMD card as Vulkan or a desktop does. `resident` picks the newer keys."""
         key, unit, size = ("resident", "MiB", MIB) if resident else ("memory", "KiB", 1024)
         self.open_file(pid, descriptor, "/dev/dri/renderD128")
@@ -213,9 +211,7 @@ class FakeBox:
             "DeviceGetClockInfo": lambda card, kind: value(card, clocks[kind]),
             "DeviceGetCurrentClocksEventReasons": lambda card: value(card, "reasons"),
             "DeviceGetCurrentClocksThrottleReasons": lambda card: value(card, "reasons"),
-            "DeviceGetComputeRunningProcesses": lambda card: [
-                SimpleNamespace(pid=pid) for pid in value(card, "pids")
-            ],
+            "DeviceGetComputeRunningProcesses": lambda card: [SimpleNamespace(pid=pid) for pid in value(card, "pids")],
         }
         for name, call in calls.items():
             self._monkeypatch.setattr(pynvml, f"nvml{name}", call)  # fails on a name that pynvml lacks

@@ -110,10 +110,7 @@ def test_each_vendor_is_numbered_in_pci_order(box):
 def test_a_card_that_cannot_compute_is_numbered_last(box):
     box.add_amd(bus=1, computes=False)
     box.add_amd(bus=2)
-    assert {gpu.info.index: gpu.info.id for gpu in find_gpus()} == {
-        0: "amd-0000-02-00.0",
-        1: "amd-0000-01-00.0",
-    }
+    assert {gpu.info.index: gpu.info.id for gpu in find_gpus()} == {0: "amd-0000-02-00.0", 1: "amd-0000-01-00.0"}
 
 
 def test_dgx_spark_has_unified_memory_and_no_memory_figures(box):

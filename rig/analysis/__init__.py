@@ -1,0 +1,1 @@
+"""Pure functions of runs: scores, intervals, costs, limits and forecasts."""

@@ -1,0 +1,91 @@
+"""The answer to "how long will this take, and what will I learn?"."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from rig.analysis.forecast import Futures, Range, Timing, simulate
+from rig.analysis.intervals import pass_interval
+from rig.protocol.episode import Task
+from rig.protocol.record import Json
+
+
+@dataclass(frozen=True)
+class Basis:
+    """The measurements that one profile's forecast rests on."""
+
+    source: str
+    seen: Sequence[Timing]
+    other_model: bool = False
+    load_seconds: float | None = None
+    watts: float | None = None
+    pass_rate: float | None = None
+
+
+@dataclass(frozen=True)
+class Part:
+    """One profile's share of a plan."""
+
+    profile: str
+    basis: Basis
+    to_come: Sequence[Task]
+    done: Sequence[str] = ()  # the tasks of the episodes that are already scored
+    concurrency: int = 1
+
+
+def budget(parts: Sequence[Part], seconds_allowed: float | None, boxes: int = 1, loads: int = 1) -> Json:
+    """Profiles take turns, so each gets through the same share of its episodes by the deadline."""
+    futures = [_simulate(part, seed) for seed, part in enumerate(parts)]
+    playing = [future.totals / part.concurrency for part, future in zip(parts, futures, strict=True)]
+    loading = [(part.basis.load_seconds or 0) * loads for part in parts]
+    own = [
+        play / min(boxes, max(len(part.to_come), 1)) + load
+        for part, play, load in zip(parts, playing, loading, strict=True)
+    ]
+    total = np.sum(own, axis=0)
+    share = np.ones_like(total)
+    if seconds_allowed is not None:
+        share = np.clip((seconds_allowed - sum(loading)) / np.maximum(total - sum(loading), 1e-9), 0, 1)
+    fitting = [future.done_within(future.totals * share) for future in futures]
+    energy = [part.basis.watts and play * part.basis.watts / 3600 for part, play in zip(parts, playing, strict=True)]
+    known_energy = [each for each in energy if isinstance(each, np.ndarray)]
+    profiles = [
+        {
+            "profile": part.profile,
+            "source": part.basis.source,
+            "episodes": len(part.to_come),
+            "seconds": asdict(Range.of(seconds)),
+            "load_seconds": part.basis.load_seconds,
+            "energy_wh": asdict(Range.of(wh)) if isinstance(wh, np.ndarray) else None,
+            "stuck_chance": future.stuck_chance,
+            "episodes_by_deadline": None if seconds_allowed is None else asdict(Range.of(fit)),
+            "interval_width": _interval_width(part, int(np.median(fit))),
+        }
+        for part, future, seconds, wh, fit in zip(parts, futures, own, energy, fitting, strict=True)
+    ]
+    return {
+        "episodes": sum(len(part.to_come) for part in parts),
+        "boxes": boxes,
+        "seconds": asdict(Range.of(total)),
+        "energy_wh": asdict(Range.of(np.sum(known_energy, axis=0))) if len(known_energy) == len(parts) else None,
+        "source": "; ".join(dict.fromkeys(part.basis.source for part in parts)),
+        "deadline_seconds": seconds_allowed,
+        "episodes_by_deadline": None if seconds_allowed is None else asdict(Range.of(np.sum(fitting, axis=0))),
+        "profiles": profiles,
+    }
+
+
+def _simulate(part: Part, seed: int) -> Futures:
+    return simulate(part.basis.seen, part.to_come, part.basis.other_model, seed)
+
+
+def _interval_width(part: Part, episodes: int) -> float | None:
+    """Taking each task's trials to agree, as greedy ones do. Sampled trials narrow it somewhat."""
+    trials = Counter([*part.done, *(task.id for task in part.to_come[:episodes])])
+    # A rate from a few episodes is pulled towards one half, where the interval is widest.
+    seen = len(part.basis.seen) if part.basis.pass_rate is not None else 0
+    passing = round(len(trials) * ((part.basis.pass_rate or 0) * seen + 2) / (seen + 4))
+    interval = pass_interval((count * (place < passing), count) for place, count in enumerate(trials.values()))
+    return interval and interval[1] - interval[0]

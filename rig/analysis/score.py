@@ -1,0 +1,103 @@
+"""The number, and what stands beside it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from math import comb
+
+from rig.analysis.intervals import pass_interval
+from rig.protocol.episode import Episode, Outcome, Task
+from rig.protocol.run import Run
+
+
+@dataclass(frozen=True)
+class Score:
+    planned: int
+    started: int
+    scored: int
+    passed: int
+    pass_rate: float | None
+    pass_rate_min: float | None
+    pass_rate_max: float | None
+    interval: tuple[float, float] | None
+    pass_k: dict[int, float]
+    outcomes: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """What doing nothing would score on the same episodes, and how the agent did on the rest."""
+
+    pass_rate: float | None
+    other_episodes: int
+    other_passed: int
+    other_pass_rate: float | None
+
+
+def ratio(part: float | None, whole: float | None) -> float | None:
+    return part / whole if part is not None and whole else None
+
+
+def by_task(episodes: Iterable[Episode]) -> dict[str, list[Episode]]:
+    """The scored episodes of each task."""
+    tasks = defaultdict(list)
+    for episode in episodes:
+        if episode.outcome.is_scored:
+            tasks[episode.task].append(episode)
+    return dict(tasks)
+
+
+def score(episodes: Sequence[Episode]) -> Score:
+    outcomes = Counter(episode.outcome for episode in episodes)
+    passed, started = outcomes[Outcome.PASSED], len(episodes) - outcomes[Outcome.NOT_RUN]
+    still_open = sum(count for outcome, count in outcomes.items() if outcome.is_open)
+    tasks = [(sum(each.passed for each in trials), len(trials)) for trials in by_task(episodes).values()]
+    scored = sum(trials for _, trials in tasks)
+    return Score(
+        planned=len(episodes),
+        started=started,
+        scored=scored,
+        passed=passed,
+        pass_rate=ratio(passed, scored),
+        pass_rate_min=ratio(passed, started),
+        pass_rate_max=ratio(passed + still_open, started),
+        interval=pass_interval(tasks),
+        pass_k=_pass_k(tasks),
+        outcomes={outcome.value: outcomes[outcome] for outcome in Outcome if outcomes[outcome]},
+    )
+
+
+def _pass_k(tasks: Sequence[tuple[int, int]]) -> dict[int, float]:
+    """tau2's pass^k: the chance that k trials of a task all pass. Only for a k that every task has reached."""
+    most = min((trials for _, trials in tasks), default=0)
+    return {
+        k: sum(comb(passes, k) / comb(trials, k) for passes, trials in tasks) / len(tasks) for k in range(1, most + 1)
+    }
+
+
+def baseline(episodes: Iterable[Episode], tasks: Mapping[str, Task]) -> Baseline:
+    scored = [episode for episode in episodes if episode.outcome.is_scored]
+    idle = [tasks[episode.task].passes_idle for episode in scored]
+    others = [episode.passed for episode, passes in zip(scored, idle, strict=True) if passes is False]
+    rate = None if None in idle else ratio(idle.count(True), len(idle))
+    return Baseline(rate, len(others), sum(others), ratio(sum(others), len(others)))
+
+
+def unjudged_tasks(run: Run) -> int:
+    """Tasks played whose reward should have rested on a judge too."""
+    return 0 if run.pins.judge else sum(run.tasks[task].assertions > 0 for task in by_task(run.episodes.values()))
+
+
+def group_scores(run: Run) -> dict[str, dict[str, Score]]:
+    """Scores by each way that the tasks are grouped, such as by family."""
+    groups: dict[str, dict[str, list[Episode]]] = defaultdict(lambda: defaultdict(list))
+    for episode in run.episodes.values():
+        for way, name in run.tasks[episode.task].groups.items():
+            groups[way][name].append(episode)
+    return {way: {name: score(named[name]) for name in sorted(named)} for way, named in groups.items()}
+
+
+def repeated_trials(episodes: Iterable[Episode]) -> tuple[int, int]:
+    """How many later trials repeated an earlier one word for word, out of how many."""
+    tasks = [[each.transcript for each in trials if not each.outcome.is_open] for trials in by_task(episodes).values()]
+    return sum(len(said) - len(set(said)) for said in tasks), sum(len(said) - 1 for said in tasks if said)

@@ -1,0 +1,90 @@
+"""Everything that is said of one run. `--json` prints it, and the other views are drawn from it."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import asdict
+
+from rig.analysis.caveats import caveats, marks
+from rig.analysis.score import baseline, group_scores, ratio, score, unjudged_tasks
+from rig.analysis.usage import Telemetry, Usage
+from rig.protocol.chat import ROLES, Role
+from rig.protocol.episode import Episode
+from rig.protocol.hardware import Sample
+from rig.protocol.record import Json
+from rig.protocol.run import Run
+from rig.protocol.tally import Tally
+
+
+def summarise(run: Run, samples: Iterable[Sample]) -> Json:
+    episodes, telemetry = list(run.episodes.values()), Telemetry(samples)
+    result = score(episodes)
+    usages = [telemetry.usage([episode]) for episode in episodes]
+    tallies = {role: role_total(episodes, role) for role in ROLES}
+    total = sum(tallies.values(), Tally())
+    facts = sum((Counter(episode.grade.facts) for episode in episodes if episode.grade), Counter[str]())
+    timed = [episode.seconds for episode in episodes if episode.seconds is not None]
+    unjudged = unjudged_tasks(run)
+    return {
+        "run": run.path,
+        "profile": run.profile.name,
+        "series": run.pins.series,
+        "pins": run.pins.model_dump(mode="json"),
+        "unverified": {role: lock.unverified() for role, lock in run.pins.locks().items()},
+        "machine": run.manifest.machine and run.manifest.machine.model_dump(mode="json"),
+        **asdict(result),
+        "do_nothing": asdict(baseline(episodes, run.tasks)),
+        "unjudged_tasks": unjudged,
+        "upper_bound": unjudged > 0,
+        "groups": {
+            way: {name: asdict(each) for name, each in named.items()} for way, named in group_scores(run).items()
+        },
+        "facts": dict(facts),
+        "seconds": sum(timed) if timed else None,
+        "load_seconds": sum(sitting.load_seconds for sitting in run.sittings) if run.sittings else None,
+        **{role: describe_tally(tally) for role, tally in tallies.items()},
+        "hardware": vars(telemetry.usage(episodes)),
+        "marks": marks(total, usages),
+        "notes": list(caveats(run, result, total, usages)),
+        "episodes": [_describe_episode(run, episode, usage) for episode, usage in zip(episodes, usages, strict=True)],
+    }
+
+
+def role_total(episodes: Iterable[Episode], role: Role) -> Tally:
+    return sum((episode.tallies[role] for episode in episodes if role in episode.tallies), Tally())
+
+
+def describe_tally(tally: Tally) -> Json:
+    return {
+        "calls": tally.calls,
+        "seconds": tally.seconds or None,
+        "prompt_tokens": tally.prompt.total,
+        "cached_tokens": tally.cached.total,
+        "completion_tokens": tally.completion.total,
+        "reasoning_tokens": tally.reasoning.total,
+        "reasoning_counted_by": "+".join(sorted(tally.reasoning_counted_by)) or None,
+        "prefill_tps": tally.prefill.per_second,
+        "decode_tps": tally.decode.per_second,
+        "mean_first_token_seconds": ratio(tally.first_token.seconds, tally.first_token.tokens),
+        "truncated": tally.truncated,
+    }
+
+
+def _describe_episode(run: Run, episode: Episode, usage: Usage) -> Json:
+    return {
+        "task": episode.task,
+        "trial": episode.trial,
+        "outcome": episode.outcome.value,
+        "detail": episode.detail or None,
+        "reward": episode.reward,
+        "failed_checks": [check.model_dump() for check in episode.grade.checks if not check.passed]
+        if episode.grade
+        else [],
+        "do_nothing_passes": run.tasks[episode.task].passes_idle,
+        "turns": episode.turns,
+        "seconds": episode.seconds,
+        "limit": episode.limit and episode.limit.model_dump(),
+        "restarts": len(episode.restarts),
+        "node": episode.node,
+        **{role: describe_tally(episode.tally(role)) for role in ROLES},
+        "hardware": {**vars(usage), "energy_shared": run.pins.concurrency > 1},
+    }

@@ -1,0 +1,40 @@
+"""The commands. Each module parses, calls and prints, and imports what is heavy only when it runs."""
+
+import sys
+from importlib import import_module
+
+import typer
+
+from rig.protocol.errors import RigError
+
+COMMANDS = ("run", "resume", "plan", "show", "doctor", "pin", "profiles")
+
+app = typer.Typer(
+    help="Benchmark language models on your own GPU box, with the costs beside every score.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,  # those print local variables, which can hold a key
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for name in COMMANDS:
+    command = import_module(f"rig.cli.{name}_" if name == "import" else f"rig.cli.{name}").command
+    if isinstance(command, typer.Typer):
+        app.add_typer(command, name=name)
+    else:
+        app.command(name)(command)
+
+
+def main() -> None:
+    from rig.cli.output import complain, open_streams
+
+    open_streams()
+    try:
+        app(prog_name="rig")
+    except RigError as error:
+        complain(str(error))
+        sys.exit(error.exit_status)
+    except OSError as error:
+        where = f" ({error.filename})" if error.filename else ""
+        complain(f"{error.strerror or error}{where}. Check that path, its permissions and the disk's free space.")
+        sys.exit(1)

@@ -1,0 +1,38 @@
+from typing import Annotated
+
+from typer import Option
+
+from rig.cli import options as o
+
+
+def command(
+    profile: Annotated[o.Text, Option(metavar="P", help="Load this profile and run its preflight.")] = None,
+    domain: o.Domain = None,
+    weights: o.Weights = None,
+    user: o.User = None,
+    judge: o.Judge = None,
+    tau2: o.Tau2 = None,
+    retrieval: o.Retrieval = None,
+    stall_timeout: o.StallTimeout = None,
+    wait: o.Wait = False,
+    as_json: o.AsJson = False,
+) -> None:
+    """List this box's GPUs, engines and tau2 sources, or check one profile."""
+    typed = o.typed(locals())
+    from rig.cli.driving import drive
+    from rig.cli.output import present
+    from rig.report.checkup import box_lines, preflight_lines
+    from rig.runner.checkup import examine, survey_box
+    from rig.runner.setup import load_with_weights, new_setup
+    from rig.suites.tau2.sources import OFFLINE_PIN
+
+    if profile is None:
+        return present(drive(lambda _: survey_box()), as_json, box_lines)
+    agent = load_with_weights(profile, weights)
+    # The first prompt is all that matters here, and the offline pin has it.
+    fallback = {"tau2": OFFLINE_PIN} | ({} if agent.run.suite else {"domain": "airline"})
+    defaults = agent.run.model_copy(
+        update={key: value for key, value in fallback.items() if key not in agent.run.model_fields_set}
+    )
+    setup = new_setup(agent, typed, defaults=defaults)
+    return present(drive(lambda _: examine(setup, wait)), as_json, preflight_lines)

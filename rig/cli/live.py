@@ -1,0 +1,132 @@
+"""Progress on standard error: a live line on a terminal, and plain lines anywhere."""
+
+import logging
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from rig.analysis.budget import budget
+from rig.protocol.episode import Key, Outcome
+from rig.protocol.events import Called, Ended, Event, Sitting
+from rig.protocol.run import Run
+from rig.protocol.units import plain
+from rig.report import text
+from rig.report.forecast import forecast_lines
+from rig.runner.planning import Outlook
+from rig.servers.stream import Stream
+from rig.system.progress import PlainFormatter
+
+log = logging.getLogger(__name__)
+TURN_LINE_SECONDS = 10
+FORECAST_SECONDS = 5
+
+
+class _ToCurrentStderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(self.format(record), file=sys.stderr)  # which the live display swaps while it is up
+
+
+class Display:
+    def __init__(self, is_terminal: bool) -> None:
+        self._is_terminal = is_terminal
+        self._run: Run | None = None
+        self._outlooks: dict[str, Outlook] = {}
+        self._streams: dict[Key, tuple[str, Stream]] = {}
+        self._turn_logged = self._forecast_made = time.monotonic()
+        self._ends_at: float | None = None
+
+    def streaming(self, key: Key, role: str, stream: Stream) -> None:
+        self._streams[key] = role, stream
+
+    def happened(self, run: Run, event: Event) -> None:
+        self._run, now = run, time.monotonic()
+        match event:
+            case Sitting() if run.path not in self._outlooks and not run.manifest.probe:
+                log.info("Playing into %s", run.path)
+                self._outlooks[run.path] = Outlook(run)
+                self._forecast(event.deadline, announce=True)
+            case Called(call=call) if now - self._turn_logged > TURN_LINE_SECONDS:
+                self._turn_logged, episode = now, run.episodes[event.task, event.trial]
+                speed = text.figure(episode.tally(call.role).decode.per_second)
+                level = logging.DEBUG if self._is_terminal else logging.INFO
+                log.log(level, "  task %s, turn %d: %s at %s tok/s", event.task, episode.turns, call.role, speed)
+            case Ended():
+                self._streams.pop((event.task, event.trial), None)
+                if now - self._forecast_made > FORECAST_SECONDS:
+                    self._forecast(None)
+                episode = run.episodes[event.task, event.trial]
+                why = f" ({text.shortened(event.detail, 120)})" if event.detail else ""
+                took = f"{episode.turns} turns, {text.duration(episode.seconds)}"
+                log.info(
+                    "task %s, trial %d: %s%s; %s. %s",
+                    event.task,
+                    event.trial,
+                    event.outcome,
+                    why,
+                    took,
+                    self._standing(run),
+                )
+
+    def _forecast(self, deadline: float | None, announce: bool = False) -> None:
+        parts = [part for outlook in self._outlooks.values() if (part := outlook.part())]
+        forecast = budget(parts, deadline and deadline - time.time()) if parts else None
+        self._forecast_made = time.monotonic()
+        self._ends_at = self._forecast_made + forecast["seconds"]["p50"] if forecast else None
+        if announce:
+            for line in (
+                forecast_lines(forecast)
+                if forecast
+                else ["No forecast until an episode has ended: this series is new."]
+            ):
+                log.info("%s", line)
+
+    def _standing(self, run: Run) -> str:
+        scored = sum(count for outcome, count in list(run.outcomes.items()) if outcome.is_scored)
+        left = max(0, self._ends_at - time.monotonic()) if self._ends_at and scored < len(run.episodes) else 0
+        standing = (
+            f"{run.profile.name}: {run.outcomes[Outcome.PASSED]} of {scored} passed, {len(run.episodes) - scored} to go"
+        )
+        return standing + (f", about {text.duration(left)} left" if left else "")
+
+    def status(self) -> str:
+        if (run := self._run) is None:
+            return ""
+        lines = [self._standing(run)]
+        for key, (role, stream) in list(self._streams.items())[:8]:
+            doing = (
+                f"{stream.pieces:,} tokens at {text.figure(stream.live_tps)} tok/s"
+                if stream.pieces
+                else "reading the prompt"
+            )
+            elapsed = text.duration(time.monotonic() - stream.began)
+            lines += [
+                f"task {text.shortened(key[0], 40)}, turn {run.episodes[key].turns + 1}: {role}, {doing} ({elapsed})"
+            ]
+        return plain("\n".join(lines))
+
+
+@contextmanager
+def display() -> Iterator[Display]:
+    shown, handler, logger = (Display(sys.stderr.isatty()), _ToCurrentStderr(logging.INFO), logging.getLogger("rig"))
+    handler.setFormatter(PlainFormatter())
+    logging.raiseExceptions = False  # a full disk is reported once, by the journal
+    logger.setLevel(logging.DEBUG)
+    logger.addHandler(handler)
+    with ExitStack() as stack:
+        stack.callback(logger.removeHandler, handler)
+        if sys.stderr.isatty():
+            from rich.console import Console
+            from rich.live import Live
+            from rich.text import Text
+
+            console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+            live = Live(
+                get_renderable=lambda: Text(shown.status(), style="bold"),
+                console=console,
+                refresh_per_second=2,
+                transient=True,
+                redirect_stdout=False,
+            )
+            stack.enter_context(live)
+        yield shown

@@ -1,0 +1,55 @@
+"""Options that several commands share."""
+
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+Text = str | None
+Number = int | None
+
+RunName = Annotated[str, Argument(metavar="RUN", help="A run folder, or the name of one under runs/.")]
+RunNames = Annotated[list[str], Argument(metavar="RUN...", help="Run folders, or their names under runs/.")]
+Profiles = Annotated[
+    list[str] | None,
+    Option("--profile", metavar="P", help="A profile's name or TOML file. Repeat it to compare profiles."),
+]
+Domain = Annotated[
+    Text, Option(metavar="D", help="A tau2 domain: airline, retail, telecom, or one of your checkout's.")
+]
+Suite = Annotated[Text, Option(metavar="NAME|PATH", help="Trace-graded tasks: tooltrap, selection, or your own.")]
+Tools = Annotated[
+    Text, Option(metavar="FILE", help="Tool schemas, for a --suite file in the public tool-selection format.")
+]
+Tau2 = Annotated[Text, Option(metavar="PIN|PATH", help="A tau2 pin or your own checkout.  [default: tau2-1.0.1]")]
+Retrieval = Annotated[Text, Option(metavar="NAME", help="banking_knowledge's retrieval variant.  [default: bm25]")]
+Tasks = Annotated[Text, Option(metavar="ID,ID", help="Only these tasks.")]
+Limit = Annotated[Number, Option(metavar="N", min=1, help="A random sample of this many tasks.")]
+Trials = Annotated[Number, Option(metavar="K", min=1, help="Trials of each task.  [default: 1; tooltrap: 3]")]
+Seed = Annotated[Number, Option(metavar="N", min=0, help="Seeds the task order and sampling.  [default: 300]")]
+MaxSteps = Annotated[Number, Option(metavar="N", min=1, help="An episode's step limit.  [default: 200]")]
+Weights = Annotated[Text, Option(metavar="PATH", help="A copy of the profile's weights that you already have.")]
+User = Annotated[Text, Option(metavar="P", help="The user simulator's profile.  [default: the agent's]")]
+Judge = Annotated[
+    Text, Option(metavar="P", help="The profile that judges natural-language assertions.  [default: none]")
+]
+Until = Annotated[Text, Option(metavar="07:00", help="Have the server down and the results written by this time.")]
+For = Annotated[Text, Option("--for", metavar="8h", help="The same, as a duration.")]
+TaskTimeout = Annotated[
+    Text, Option(metavar="90m", help="A final limit for each episode, in place of the measured one.")
+]
+StallTimeout = Annotated[
+    Text, Option(metavar="30s", help="How long a stream or a load may stand still.  [default: 2m; 5m]")
+]
+Concurrency = Annotated[
+    Number, Option(metavar="N", min=1, help="Episodes at once, up to the profile's slots.  [default: 1]")
+]
+NoPreflight = Annotated[bool, Option("--no-preflight", help="Skip the checks before the run. The result says so.")]
+Wait = Annotated[bool, Option("--wait", help="If another rig has the GPU or the run, wait for it.")]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON document.")]
+
+
+def typed(parameters: dict[str, Any]) -> dict[str, Any]:
+    """Those of a command's parameters that are run options, and were given."""
+    from rig.protocol.profile import RunOptions
+
+    return {name: value for name, value in parameters.items() if name in RunOptions.model_fields and value is not None}

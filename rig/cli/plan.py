@@ -1,0 +1,64 @@
+import time
+from typing import Annotated
+
+from typer import Option
+
+from rig.cli import options as o
+from rig.protocol.errors import BadInput
+
+
+def command(
+    profiles: o.Profiles = None,
+    earlier: Annotated[
+        list[str] | None,
+        Option("--from", metavar="RUN", help="Forecast from this run's measurements, with no profile or server."),
+    ] = None,
+    domain: o.Domain = None,
+    tasks: o.Tasks = None,
+    limit: o.Limit = None,
+    trials: o.Trials = None,
+    seed: o.Seed = None,
+    max_steps: o.MaxSteps = None,
+    weights: o.Weights = None,
+    user: o.User = None,
+    judge: o.Judge = None,
+    tau2: o.Tau2 = None,
+    retrieval: o.Retrieval = None,
+    until: o.Until = None,
+    budget: o.For = None,
+    task_timeout: o.TaskTimeout = None,
+    stall_timeout: o.StallTimeout = None,
+    concurrency: o.Concurrency = None,
+    boxes: Annotated[int, Option(metavar="N", min=1, help="Like boxes that share the work, as with --cluster.")] = 1,
+    no_preflight: o.NoPreflight = False,
+    wait: o.Wait = False,
+    as_json: o.AsJson = False,
+) -> None:
+    """Forecast a run's time and energy, and what it will tell you.
+
+    With nothing to go by, it plays a short probe, whose episodes then count toward the run.
+    """
+    typed, began = o.typed(locals()), time.time()
+    from rig.analysis import budget as budgeting
+    from rig.cli.driving import drive
+    from rig.cli.live import Display
+    from rig.cli.output import present
+    from rig.protocol.profile import RunOptions
+    from rig.report.forecast import forecast_lines
+    from rig.runner.deadline import parse_deadline
+    from rig.runner.planning import plan_from, plan_profile
+    from rig.runner.setup import new_setups, with_typed
+    from rig.store.folder import RunFolder
+
+    async def measure(shown: Display) -> list[budgeting.Part]:
+        setups = new_setups(profiles or [], typed, weights, checked=not no_preflight)
+        return [await plan_profile(setup, shown, wait) for setup in setups]
+
+    deadline = parse_deadline(until, budget, began)
+    if earlier:
+        parts = [plan_from(RunFolder.find(each).read(), with_typed(RunOptions(), typed)) for each in earlier]
+    elif profiles:
+        parts = drive(measure)
+    else:
+        raise BadInput("Name a profile with --profile, or an earlier run with --from.")
+    present(budgeting.budget(parts, deadline and deadline - began, boxes), as_json, forecast_lines)

@@ -1,0 +1,44 @@
+import time
+from typing import Annotated
+
+from typer import Option
+
+from rig.cli import options as o
+from rig.protocol.errors import BadInput
+
+
+def command(
+    profiles: o.Profiles = None,
+    domain: o.Domain = None,
+    tasks: o.Tasks = None,
+    limit: o.Limit = None,
+    trials: o.Trials = None,
+    seed: o.Seed = None,
+    max_steps: o.MaxSteps = None,
+    weights: o.Weights = None,
+    user: o.User = None,
+    judge: o.Judge = None,
+    tau2: o.Tau2 = None,
+    retrieval: o.Retrieval = None,
+    until: o.Until = None,
+    budget: o.For = None,
+    task_timeout: o.TaskTimeout = None,
+    stall_timeout: o.StallTimeout = None,
+    concurrency: o.Concurrency = None,
+    no_preflight: o.NoPreflight = False,
+    wait: o.Wait = False,
+    out: Annotated[o.Text, Option(metavar="RUN", help="The run's folder.  [default: runs/DATE-PROFILE-DOMAIN]")] = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Score a profile on a benchmark, with its costs."""
+    typed, began = o.typed(locals()), time.time()
+    from rig.cli.night import play
+    from rig.runner.deadline import parse_deadline
+    from rig.runner.night import new_folder
+    from rig.runner.setup import new_setups
+
+    if not profiles:
+        raise BadInput("Name a profile, like --profile smoke. `rig profiles` lists them.")
+    deadline = parse_deadline(until, budget, began)
+    setups = new_setups(profiles, typed, weights, checked=not no_preflight)
+    play(setups, [new_folder(setups[0], out)], wait, deadline, as_json)

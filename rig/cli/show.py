@@ -1,0 +1,35 @@
+from typing import Annotated
+
+from typer import Option
+
+from rig.cli import options as o
+from rig.protocol.errors import BadInput, choices
+
+
+def command(
+    run: o.RunName,
+    task: Annotated[o.Text, Option(metavar="ID", help="Print this task's conversations.")] = None,
+    trial: Annotated[o.Number, Option(metavar="K", min=0, help="With --task: only this trial, counted from 0.")] = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Print a run's score with its costs, even while it runs."""
+    from rig.cli.output import present
+    from rig.store.folder import RunFolder
+
+    folder = RunFolder.find(run)
+    stored = folder.read(keep=lambda key: key[0] == task)
+    if task is None:
+        from rig.analysis.summary import summarise
+        from rig.report.result import result_lines
+
+        return present(summarise(stored, folder.samples()), as_json, result_lines)
+
+    from rig.report.conversation import conversation_document, conversation_lines
+
+    if task not in stored.tasks:
+        raise BadInput(f"{stored.path} has no task '{task}'. {choices(task, stored.tasks, 8)}")
+    episodes = [each for each in stored.episodes.values() if each.task == task and trial in (None, each.trial)]
+    if not episodes:
+        raise BadInput(f"{stored.path} has no trial {trial}. Its last is {stored.trials - 1}.")
+    document = {"run": stored.path, "episodes": [conversation_document(episode) for episode in episodes]}
+    return present(document, as_json, lambda _: (line for episode in episodes for line in conversation_lines(episode)))

@@ -1,0 +1,1 @@
+"""Finding and loading profiles, and holding them to their locks."""

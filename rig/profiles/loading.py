@@ -1,0 +1,84 @@
+"""Profiles from TOML files, each laid over the one that it extends."""
+
+from pathlib import Path
+
+from rig.protocol.errors import BadInput, choices
+from rig.protocol.profile import Profile
+from rig.protocol.record import Json
+from rig.system.files import read_toml, validate
+from rig.system.places import BUILT_IN, named, user_path
+
+MAX_EXTENDS = 32
+# These describe one profile, and would be false of its siblings.
+_NOT_INHERITED = ("description",)
+
+
+def available() -> dict[str, Path]:
+    return named("profiles", "*.toml")
+
+
+def load_profile(reference: str) -> Profile:
+    """A profile by its name or the path of its file."""
+    path = _find(reference, Path.cwd())
+    source = str(path) if _is_path(reference, ".toml") else reference
+    return validate(Profile, {**_resolved(path, []), "name": path.stem, "source": source}, path)
+
+
+def _is_path(reference: str, suffix: str) -> bool:
+    return "/" in reference or reference.endswith(suffix)
+
+
+def _find(reference: str, base: Path, extender: Path | None = None) -> Path:
+    if _is_path(reference, ".toml"):
+        path = user_path(reference, base)
+        if not path.is_file():
+            raise BadInput(f"There is no profile at {path}. `rig profiles` lists the named ones.")
+        return path
+    known = available()
+    # A sibling file wins, and a profile that shadows a built-in one may extend it.
+    siblings = [base / f"{reference}.toml"] if extender else []
+    for candidate in (*siblings, known.get(reference), BUILT_IN / "profiles" / f"{reference}.toml"):
+        if candidate and candidate.is_file() and candidate != extender:
+            return candidate
+    origin = f"{extender} extends a profile that does not exist: " if extender else "There is no profile named "
+    raise BadInput(f"{origin}'{reference}'. {choices(reference, known)}")
+
+
+def _resolved(path: Path, children: list[Path]) -> Json:
+    if path in children or len(children) > MAX_EXTENDS:
+        chain = " -> ".join(each.stem for each in [*children, path])
+        raise BadInput(f"`extends` goes in a circle, or deeper than {MAX_EXTENDS} profiles: {chain}. Cut the chain.")
+    own = read_toml(path)
+    parent = own.pop("extends", None)
+    if not isinstance(parent, str | None):
+        raise BadInput(f"{path}: extends must be the name or path of one profile.")
+    if "name" in own:
+        raise BadInput(f"{path}: a profile takes its name from its file. Remove the `name` key.")
+    validate(Profile, {**own, "name": path.stem}, path)  # here, so that an error names the file that has it
+    _anchor_paths(own, path.parent)
+    if parent is None:
+        return own
+    inherited = _resolved(_find(parent, path.parent, path), [*children, path])
+    merged = {key: value for key, value in inherited.items() if key not in _NOT_INHERITED}
+    if "model" in own:  # these would go on naming the parent's weights
+        merged = {key: value for key, value in merged.items() if key not in ("weights", "file", "revision", "convert")}
+    for key, value in own.items():
+        merged[key] = {**merged.get(key, {}), **value} if isinstance(value, dict) else value
+    return merged
+
+
+def _anchor_paths(table: Json, folder: Path) -> None:
+    """A relative path is relative to the file that holds it."""
+    for key in ("weights", "template"):
+        if key in table:
+            table[key] = str(user_path(table[key], folder))
+    if "/" in table.get("binary", ""):
+        table["binary"] = str(user_path(table["binary"], folder))
+    run = table.get("run", {})
+    for key, suffix in (("user", ".toml"), ("judge", ".toml"), ("tau2", "/"), ("suite", ".json"), ("tools", "")):
+        if key in run and _is_path(run[key], suffix):
+            run[key] = str(user_path(run[key], folder))
+
+
+def profile_exists(reference: str) -> bool:
+    return user_path(reference).is_file() if _is_path(reference, ".toml") else reference in available()

@@ -1,0 +1,124 @@
+"""One run's result, from its summary."""
+
+from collections.abc import Iterator
+
+from rig.protocol.record import Json
+from rig.report import text
+from rig.report.text import Row
+
+EPISODE_HEADER = ("task", "outcome", "trial", "turns", "time", "prefill tok/s", "decode tok/s", "reasoning", "Wh")
+GROUP_HEADER = ("pass^1", "95% interval", "passed")
+
+
+def title(summary: Json) -> str:
+    benchmark = summary["pins"]["benchmark"]
+    retrieval = f" with {benchmark['retrieval']} retrieval" if benchmark["retrieval"] else ""
+    source = "" if benchmark["source"] == benchmark["domain"] else f" ({benchmark['source']})"
+    return f"{summary['profile']} on {benchmark['domain']}{retrieval}{source}, series {summary['series']}"
+
+
+def headline(summary: Json) -> str:
+    if summary["pass_rate"] is None:
+        return "no episode is scored yet"
+    bound = "at most " if summary["upper_bound"] else ""
+    return (
+        f"{bound}{text.percent(summary['pass_rate'])}, {summary['passed']} of {summary['scored']} "
+        f"(95% interval {text.interval(summary['interval'])})"
+    )
+
+
+def score_facts(summary: Json) -> Iterator[tuple[str, str]]:
+    yield "pass^1", headline(summary)
+    if later := [f"pass^{k} {text.percent(rate)}" for k, rate in summary["pass_k"].items() if int(k) > 1]:
+        yield "pass^k", ", ".join(later[:7])
+    if summary["pass_rate_min"] != summary["pass_rate_max"]:
+        low, high = text.percent(summary["pass_rate_min"]), text.percent(summary["pass_rate_max"])
+        yield "open", f"{low} had every open episode failed, {high} had every one passed"
+    idle = summary["do_nothing"]
+    if idle["pass_rate"] is not None:
+        others = f"{text.percent(idle['other_pass_rate'])}, {idle['other_passed']} of {idle['other_episodes']}"
+        rest = f"on the other tasks the agent scores {others}" if idle["other_episodes"] else "no other task was played"
+        yield "doing nothing", f"scores {text.percent(idle['pass_rate'])} on these tasks; {rest}"
+    yield "outcomes", ", ".join(f"{count} {outcome}" for outcome, count in summary["outcomes"].items())
+    if summary["facts"]:
+        yield "counts", ", ".join(f"{name}: {count}" for name, count in summary["facts"].items())
+
+
+def cost_facts(summary: Json) -> Iterator[tuple[str, str]]:
+    pins, hardware = summary["pins"], summary["hardware"]
+    for role, label in (("agent", "agent"), ("user", "simulator"), ("judge", "judge")):
+        if (used := summary[role])["calls"]:
+            who = (
+                ""
+                if role == "agent"
+                else "self-play: "
+                if pins[role] == pins["agent"]
+                else f"{pins[role]['profile']}: "
+            )
+            yield (
+                label,
+                (
+                    f"{who}decode {text.figure(used['decode_tps'])} tok/s, prefill {text.figure(used['prefill_tps'])}"
+                    f" tok/s; {text.count(used['completion_tokens'])} tokens ({text.count(used['reasoning_tokens'])}"
+                    f" reasoning) in {used['calls']:,} calls"
+                ),
+            )
+    yield (
+        "time",
+        (
+            f"{text.duration(summary['seconds'])} in episodes, {text.duration(summary['load_seconds'])} loading and"
+            " checking"
+        ),
+    )
+    peaks = {"server": "peak_server_rss_bytes", "GPU": "peak_gpu_memory_bytes", "host": "peak_host_memory_bytes"}
+    if known := [f"{name} {text.size(hardware[key])}" for name, key in peaks.items() if hardware[key] is not None]:
+        yield "peak memory", ", ".join(known)
+    if hardware["energy_wh"] is not None:
+        yield (
+            "GPU energy",
+            (
+                f"{text.figure(hardware['energy_wh'])} Wh, {text.figure(hardware['joules_per_token'])} J a token; peaks"
+                f" of {text.figure(hardware['peak_power_w'])} W and {text.figure(hardware['peak_temperature_c'])} °C"
+            ),
+        )
+    if pins["agent"]["weights"] is None and summary["unverified"]["agent"]:
+        yield "unverified", ", ".join(summary["unverified"]["agent"])
+
+
+def episode_rows(summary: Json) -> Iterator[Row]:
+    for episode in summary["episodes"]:
+        if episode["outcome"] != "not_run":
+            agent, hardware = episode["agent"], episode["hardware"]
+            marks = "".join(f" ({mark})" for mark in ("shared", "throttled") if hardware[mark])
+            yield (
+                episode["task"],
+                episode["outcome"] + marks,
+                str(episode["trial"]),
+                str(episode["turns"]),
+                text.duration(episode["seconds"]),
+                text.figure(agent["prefill_tps"]),
+                text.figure(agent["decode_tps"]),
+                text.count(agent["reasoning_tokens"]),
+                text.figure(hardware["energy_wh"]),
+            )
+
+
+def group_rows(groups: Json) -> Iterator[Row]:
+    for name, score in groups.items():
+        yield (
+            name,
+            text.percent(score["pass_rate"]),
+            text.interval(score["interval"]),
+            f"{score['passed']} of {score['scored']}",
+        )
+
+
+def result_lines(summary: Json) -> list[str]:
+    """The verdict comes last, where a terminal leaves it in view."""
+    rows = list(episode_rows(summary))
+    lines = [*text.table(EPISODE_HEADER, rows, left=2), ""] if rows else []
+    for way, groups in summary["groups"].items():
+        lines += [*text.table((way, *GROUP_HEADER), group_rows(groups)), ""]
+    facts = [*score_facts(summary), *cost_facts(summary), ("run", summary["run"])]
+    notes = [f"- {note}" for note in summary["notes"]]
+    return [*lines, title(summary), *text.labelled(facts), *([""] if notes else []), *notes]

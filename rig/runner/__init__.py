@@ -1,0 +1,1 @@
+"""Playing a night: task order, guards, deadline and resume."""

@@ -1,0 +1,139 @@
+"""Getting one answer from a server: within the episode's time, through transport faults and restarts."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Callable
+
+from rig.protocol.chat import Call, Fault, Request, Role
+from rig.protocol.episode import EpisodeOver, Outcome
+from rig.protocol.events import Event, ServerRestarted
+from rig.protocol.hardware import Speeds
+from rig.protocol.tally import Tally
+from rig.servers.client import Exchange, Patience
+from rig.servers.fleet import Fleet
+from rig.servers.server import Server
+from rig.servers.stream import Stream
+from rig.system.clock import now
+
+log = logging.getLogger(__name__)
+ATTEMPTS = 3
+STALL_SECONDS = 120
+BUFFERED_TOKENS = 1000  # some parsers send nothing until a tool call is whole
+PREFILL_ROOM = 6  # times the measured prefill of the whole prompt, which slows with depth and on a shared box
+BYTES_PER_TOKEN = 3
+
+
+def patience_for(request_bytes: int, speeds: Speeds, stall_timeout: float | None) -> Patience:
+    between = stall_timeout or max(STALL_SECONDS, BUFFERED_TOKENS / (speeds.decode_tps or BUFFERED_TOKENS))
+    room = PREFILL_ROOM * request_bytes / BYTES_PER_TOKEN / speeds.prefill_tps if speeds.prefill_tps else 10 * between
+    return Patience(first=between + room, between=between)
+
+
+class Caller:
+    def __init__(
+        self,
+        fleet: Fleet,
+        speeds: Speeds,
+        concurrency: int,
+        contended: Callable[[], bool],
+        record: Callable[[Event], None],
+    ) -> None:
+        self.fleet, self._known, self._concurrency = fleet, speeds, concurrency
+        self._contended, self._record = contended, record
+        self._undisturbed: dict[Server, Tally] = defaultdict(Tally)
+
+    def speeds(self, role: Role = "agent") -> Speeds:
+        """Of the role's server, while it had the box to itself."""
+        server = self.fleet.by_role[role]
+        measured = self._undisturbed[server].speeds
+        known = self._known if server is self.fleet.by_role["agent"] else Speeds()
+        return Speeds(
+            prefill_tps=measured.prefill_tps or known.prefill_tps, decode_tps=measured.decode_tps or known.decode_tps
+        )
+
+    async def answer(
+        self,
+        request: Request,
+        seed: int,
+        seconds: float | None,
+        strict: bool,
+        keep: Callable[[Call, float], None],
+        watch: Callable[[Stream], None],
+    ) -> Call:
+        """Every attempt goes to `keep`, with the seconds that it counts for. Unless `strict`, contention is free."""
+        server, sampling = (self.fleet.by_role[request.role], self.fleet.profiles[request.role].sampling(request.role))
+        speeds, stalls = self.speeds(request.role), 0
+        patience = patience_for(len(request.encoded) * self._concurrency, speeds, server.stall_timeout)
+        for attempt in range(1, ATTEMPTS + 1):
+            exchange = Exchange(server, request, sampling, seed)
+            watch(exchange.stream)
+            try:
+                call = await self._within(exchange, server, patience, seconds, strict)
+            except asyncio.CancelledError:
+                keep(exchange.call(Fault(kind="cut", detail="the run was stopped")), 0)
+                raise
+            if call is None:
+                keep(exchange.call(Fault(kind="cut", detail="the time limit was reached")), (seconds or 0) + 1e-6)
+                raise EpisodeOver(Outcome.TIMEOUT, "")
+            keep(call, self._charge(server, call, speeds, strict))
+            if call.is_answer:
+                return call
+            assert call.fault
+            if call.fault.kind == "refused":
+                break
+            stalls += call.fault.kind == "stalled"
+            log.warning(
+                "A call to '%s' failed, try %d of %d: %s",
+                server.profile.name,
+                attempt,
+                ATTEMPTS,
+                call.fault.detail[:200],
+            )
+            await asyncio.sleep(0.25 * 4 ** (attempt - 1) if attempt < ATTEMPTS else 0)
+            await self.recover(server, suspect=stalls == 2)
+        assert call and call.fault
+        raise EpisodeOver(
+            Outcome.SERVER_ERROR,
+            f"the {request.role}'s server failed a call: {call.fault.detail[:500]}",
+            resumable=True,
+        )
+
+    async def recover(self, server: Server, suspect: bool = False) -> None:
+        if cause := await server.recover(suspect):
+            self._record(ServerRestarted(at=now(), profile=server.profile.name, cause=cause))
+
+    async def _within(
+        self, exchange: Exchange, server: Server, patience: Patience, seconds: float | None, strict: bool
+    ) -> Call | None:
+        loop = asyncio.get_running_loop()
+        alarm: asyncio.TimerHandle | None
+
+        def time_is_up() -> None:
+            nonlocal alarm
+            if not strict and self._contended():
+                alarm = loop.call_later(1, time_is_up)
+            else:
+                limit.reschedule(0)
+
+        alarm = None if seconds is None else loop.call_later(seconds, time_is_up)
+        server.calls_in_flight += 1
+        try:
+            async with asyncio.timeout(None) as limit:
+                return await exchange.send(patience)
+        except TimeoutError:
+            return None
+        finally:
+            server.calls_in_flight -= 1
+            if alarm:
+                alarm.cancel()
+
+    def _charge(self, server: Server, call: Call, speeds: Speeds, strict: bool) -> float:
+        if not call.is_answer:
+            return 0
+        tally = Tally.of(call)
+        if not self._contended():
+            self._undisturbed[server] += tally
+        elif not strict:
+            return min(tally.seconds, tally.seconds_at(speeds) or tally.seconds)
+        return tally.seconds

@@ -1,0 +1,49 @@
+"""Notices a conversation that repeats itself: exactly, nearly, or in a short cycle."""
+
+import json
+import re
+from collections import Counter, defaultdict, deque
+
+from rig.protocol.chat import Reply, Role
+from rig.protocol.episode import EpisodeOver, Outcome
+
+VERSION = 1  # part of the series: raise it with any change to what counts as a loop
+REPEATS = 10
+CYCLE = 6  # how far back a speaker's reply is compared
+SHARED_WORDS = 0.8
+
+# Calls must match exactly, since looking up ten records differs only in their ids. Text may match nearly.
+Gist = str | frozenset[str]
+
+
+class LoopGuard:
+    def __init__(self) -> None:
+        self._recent: dict[Role, deque[Gist]] = defaultdict(lambda: deque(maxlen=CYCLE))
+        self._streaks: Counter[Role] = Counter()
+
+    def hear(self, role: Role, reply: Reply) -> None:
+        gist = _gist(reply)
+        self._streaks[role] = self._streaks[role] + 1 if any(_alike(gist, each) for each in self._recent[role]) else 0
+        self._recent[role].append(gist)
+
+    def check(self) -> None:
+        """Before another call is paid for. A speaker whose last repeat ended the conversation is never stopped."""
+        if self._streaks["agent"] >= REPEATS:
+            raise EpisodeOver(Outcome.LOOP, f"the agent repeated itself {REPEATS} times running")
+        if self._streaks["user"] >= REPEATS:
+            if self._streaks["agent"] >= REPEATS // 2:
+                raise EpisodeOver(Outcome.LOOP, "the agent and the simulator kept repeating themselves")
+            raise EpisodeOver(Outcome.SIMULATOR_ERROR, f"the simulator alone repeated itself {REPEATS} times running")
+
+
+def _gist(reply: Reply) -> Gist:
+    if reply.tool_calls:
+        return json.dumps([(call.name, call.parsed()) for call in reply.tool_calls], sort_keys=True)
+    text = (reply.content or "").lower()
+    return frozenset(re.findall(r"\w+", text) or [text.strip()])
+
+
+def _alike(first: Gist, second: Gist) -> bool:
+    if isinstance(first, str) or isinstance(second, str):
+        return first == second
+    return len(first & second) >= SHARED_WORDS * len(first | second)

@@ -1,0 +1,24 @@
+"""Which tasks are played, in what order, and with what seeds."""
+
+import random
+from collections.abc import Sequence
+
+from rig.protocol.episode import Task
+from rig.protocol.errors import BadInput, choices
+from rig.protocol.profile import RunOptions
+from rig.protocol.record import digest
+
+
+def choose_tasks(catalogue: Sequence[Task], options: RunOptions) -> list[Task]:
+    """A seeded shuffle. Any start of it is a random sample, and a larger limit extends a smaller one."""
+    known = {task.id: task for task in catalogue}
+    if unknown := [task for task in options.tasks or () if task not in known]:
+        raise BadInput(f"{options.domain or options.suite} has no task '{unknown[0]}'. {choices(unknown[0], known, 8)}")
+    order = sorted(options.tasks or known, key=lambda task: digest([options.seed, task]))
+    return [known[task] for task in order[: options.limit]]
+
+
+def trial_seed(seed: int, trial: int) -> int:
+    """The seed that `tau2 run` gives the same trial."""
+    seeds = random.Random(seed)
+    return [seeds.randint(0, 1_000_000) for _ in range(trial + 1)][-1]

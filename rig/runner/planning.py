@@ -1,0 +1,159 @@
+"""What a forecast rests on: this series' history, else another profile's tokens, else a probe."""
+
+import logging
+import shutil
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+
+from rig.analysis.budget import Basis, Part
+from rig.analysis.forecast import timings
+from rig.analysis.score import score
+from rig.analysis.usage import Telemetry
+from rig.profiles.locks import changes, read_lock
+from rig.protocol.errors import BadInput, RigError
+from rig.protocol.hardware import Machine, Speeds
+from rig.protocol.pins import Pins
+from rig.protocol.profile import RunOptions
+from rig.protocol.run import Run
+from rig.protocol.units import plural
+from rig.runner import stage
+from rig.runner.entrant import Entrant, Watcher
+from rig.runner.history import earlier_runs, played_on
+from rig.runner.night import new_folder, ready, suite_of
+from rig.runner.order import choose_tasks
+from rig.runner.schedule import has_work
+from rig.runner.setup import Setup
+from rig.store.folder import RunFolder
+from rig.suites.base import Suite
+from rig.system.places import cache
+
+log = logging.getLogger(__name__)
+PROBE_EPISODES = 5
+PROBE_SECONDS = 600  # after which a probe starts no further episode
+
+
+def basis_of(
+    runs: Sequence[Run], source: str, machine: Machine | None = None, speeds: Speeds | None = None
+) -> Basis | None:
+    """From the episodes that these runs played on this machine, or from their tokens at these speeds."""
+    played = [(run, played_on(run, machine) if machine and not speeds else run.started()) for run in runs]
+    seen = [timing for run, episodes in played for timing in timings(episodes, run.tasks, speeds)]
+    if not seen:
+        return None
+    latest = next(run for run, episodes in reversed(played) if episodes)
+    here = played_on(latest, machine) if machine else latest.started()
+    loads = [sitting.load_seconds for run in runs for sitting in run.sittings]
+    return Basis(
+        source=f"{plural(len(seen), 'episode')} of {source}",
+        seen=seen,
+        other_model=speeds is not None,
+        load_seconds=median(loads) if loads else None,
+        watts=Telemetry(RunFolder.find(latest.path).samples()).usage(here).mean_power_w,
+        pass_rate=None if speeds else score([episode for _, episodes in played for episode in episodes]).pass_rate,
+    )
+
+
+def from_history(pins: Pins, machine: Machine, besides: Path | None = None) -> Basis | None:
+    earlier = earlier_runs(lambda each: each.pins.series == pins.series, besides)
+    return basis_of(earlier, f"series {pins.series} on this hardware", machine)
+
+
+def from_other_profile(run: Run) -> Basis | None:
+    """Another profile's token counts on the same tasks, at the speeds that this run's preflight measured."""
+    sitting, benchmark = run.sittings[-1], run.pins.benchmark.identity()
+    if not sitting.preflight or not sitting.preflight.speeds.decode_tps:
+        return None
+    others = earlier_runs(lambda each: each.pins.benchmark.identity() == benchmark, besides=Path(run.path))
+    # A sibling quant talks most like this one.
+    for other in sorted(
+        others, key=lambda each: (each.profile.model == run.profile.model, each.manifest.created), reverse=True
+    ):
+        source = f"'{other.profile.name}', by their tokens at this profile's speed"
+        if basis := basis_of([other], source, sitting.machine, sitting.preflight.speeds):
+            return replace(basis, load_seconds=sitting.load_seconds)
+    return None
+
+
+def _from_locks(entrant: Entrant, suite: Suite) -> Basis | None:
+    """History of the series that the lock files promise, found without loading a model."""
+    profiles = entrant.setup.profiles
+    locks = {role: lock for role, profile in profiles.items() if (lock := read_lock(profile))}
+    if len(locks) < len(profiles) or any(
+        changes(locks[role], {"settings": each.settings()}) for role, each in profiles.items()
+    ):
+        return None
+    pins, box = stage.make_pins(locks, suite, entrant.setup.options), entrant.fleet.machine(whole=True)
+    earlier = earlier_runs(
+        lambda each: each.pins.series == pins.series and bool(each.machine and box.includes(each.machine))
+    )
+    machine = earlier[-1].manifest.machine if earlier else None
+    return from_history(pins, machine) if machine else None
+
+
+async def plan_profile(setup: Setup, watcher: Watcher, wait: bool) -> Part:
+    entrant, options = Entrant(setup, new_folder(setup, None, "probe"), watcher, probe=True), setup.options
+    async with suite_of(setup, cache("logs") / "worker.log") as suite:
+        to_come = choose_tasks(suite.catalogue, options) * (options.trials or suite.default_trials)
+        basis = _from_locks(entrant, suite)
+    return Part(setup.agent.name, basis or await _measure(entrant, wait), to_come, concurrency=options.concurrency)
+
+
+async def _measure(entrant: Entrant, wait: bool) -> Basis:
+    try:
+        async with ready([entrant], wait) as plan, entrant.sitting(plan, None) as table:
+            run, machine, began = entrant.run, entrant.fleet.machine(), time.monotonic()
+            if basis := from_history(run.pins, machine) or from_other_profile(run):
+                return basis
+            log.info("Nothing to go by yet, so playing a probe. The run that follows takes its episodes over.")
+            step = entrant.setup.options.concurrency
+            for count in range(step, PROBE_EPISODES + step, step):
+                entrant.extend(plan.tasks[:count], 1)
+                await entrant.play(table, [key for key, each in run.episodes.items() if not each.outcome.is_scored])
+                if time.monotonic() - began > PROBE_SECONDS:
+                    break
+    finally:
+        if entrant.is_open and not entrant.run.started():
+            shutil.rmtree(entrant.folder.path)
+    if basis := basis_of([run], f"a probe in {run.path}", machine):
+        return basis
+    raise RigError(f"No episode of the probe ran its course. See why with: rig show {run.path}")
+
+
+def plan_from(run: Run, options: RunOptions) -> Part:
+    """With no profile or server. As for a run, the plan is the whole benchmark unless the options say less."""
+    benchmark = run.pins.benchmark
+    if options.domain not in (None, benchmark.domain) or (
+        options.suite and Path(options.suite).stem != benchmark.domain
+    ):
+        raise BadInput(
+            f"{run.path} measured {benchmark.domain}, which says little of another benchmark. Plan with --profile."
+        )
+    if not (basis := basis_of([run], run.path)):
+        raise BadInput(f"{run.path} has no timed episode that ran its course. Name another run.")
+    chosen = choose_tasks(run.manifest.catalogue, options.model_copy(update={"domain": benchmark.domain}))
+    return Part(run.profile.name, basis, chosen * (options.trials or 1), concurrency=run.pins.concurrency)
+
+
+class Outlook:
+    """The forecast of a run in progress, which its own episodes sharpen."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, machine = run, run.sittings[-1].machine
+        self._earlier = from_history(run.pins, machine, besides=Path(run.path)) or from_other_profile(run)
+
+    def part(self) -> Part | None:
+        run, basis = self._run, self._earlier
+        if own := timings(run.episodes.values(), run.tasks):
+            if basis and not basis.other_model:
+                basis = replace(basis, seen=[*basis.seen, *own])
+            elif basis is None or len(own) >= PROBE_EPISODES:
+                basis = Basis(f"{plural(len(own), 'episode')} of this run", own)
+        if basis is None:
+            return None
+        episodes = run.episodes.values()
+        to_come = [run.tasks[each.task] for each in episodes if has_work(each, None)]
+        done = [each.task for each in episodes if not has_work(each, None)]
+        return Part(run.profile.name, replace(basis, load_seconds=0), to_come, done, run.pins.concurrency)

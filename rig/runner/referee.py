@@ -1,0 +1,148 @@
+"""Plays one episode. The journal answers first, so an episode that was stopped continues where it was."""
+
+import asyncio
+import logging
+from collections import deque
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+from rig.analysis.limits import is_spent
+from rig.protocol.chat import Call, Message, Reply, Request
+from rig.protocol.episode import Episode, EpisodeOver, Grade, Key, Limit, Outcome, as_message
+from rig.protocol.events import Called, Ended, Event, Noted, Restarted, Started
+from rig.protocol.profile import RunOptions
+from rig.protocol.units import duration
+from rig.runner.caller import Caller
+from rig.runner.faults import raise_for_fault
+from rig.runner.loops import LoopGuard
+from rig.runner.order import trial_seed
+from rig.servers.server import ServerDown
+from rig.servers.stream import Stream
+from rig.suites.base import Suite
+from rig.system.clock import now
+
+log = logging.getLogger(__name__)
+Step = TypeVar("Step", Call, Message)
+
+
+class Recorder(Protocol):
+    def record(self, event: Event) -> None: ...
+
+    def streaming(self, key: Key, role: str, stream: Stream) -> None: ...
+
+
+class _Diverged(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Table:
+    """Where episodes are played: a suite, its servers, and someone to write it all down."""
+
+    suite: Suite
+    caller: Caller
+    options: RunOptions
+    recorder: Recorder
+    node: str | None = None
+
+    async def play(self, episode: Episode, limit: Limit) -> None:
+        await _Referee(self, episode, limit).play()
+
+
+class _Referee:
+    def __init__(self, table: Table, episode: Episode, limit: Limit) -> None:
+        self._table, self._episode, self._limit = table, episode, limit
+        self._seed = trial_seed(table.options.seed, episode.trial)
+        self._begin(
+            [step for step in episode.steps if isinstance(step, Message) or step.is_answer], episode.charged_seconds
+        )
+
+    def _begin(self, journalled: list[Message | Call], charged: float) -> None:
+        self._replay, self._charged, self._turns = deque(journalled), charged, 0
+        self._conversation: list[Message] = []
+        self._loops = LoopGuard()
+
+    def _record(self, kind: type[Started | Noted | Called | Restarted | Ended], **fields: Any) -> None:
+        self._table.recorder.record(kind(at=now(), task=self._episode.task, trial=self._episode.trial, **fields))
+
+    async def play(self) -> None:
+        self._record(Started, limit=self._limit, node=self._table.node)
+        try:
+            try:
+                grade = await self._play_and_grade()
+            except _Diverged as divergence:
+                log.warning("Task %s begins again: %s", self._episode.task, divergence)
+                self._record(Restarted, reason=str(divergence))
+                self._begin([], 0)
+                grade = await self._play_and_grade()
+        except EpisodeOver as over:
+            timed_out = over.outcome is Outcome.TIMEOUT
+            self._record(
+                Ended,
+                outcome=over.outcome,
+                detail=self._limit_reached() if timed_out else over.detail,
+                resumable=over.resumable,
+            )
+            for server in self._table.caller.fleet.servers if timed_out else ():
+                await self._table.caller.recover(server)  # the cancelled call must have left its slot
+        except ServerDown as error:
+            self._record(Ended, outcome=Outcome.SERVER_ERROR, detail=f"the server stayed down: {error}", resumable=True)
+            raise
+        except asyncio.CancelledError:
+            self._record(Ended, outcome=Outcome.INTERRUPTED)
+            raise
+        else:
+            self._record(Ended, outcome=grade.outcome, grade=grade)
+
+    async def _play_and_grade(self) -> Grade:
+        table, task = self._table, self._episode.task
+        await table.suite.play(task, table.options.max_steps, self._ask, self._note)
+        return await table.suite.grade(
+            task, self._conversation, self._ask if "judge" in table.caller.fleet.by_role else None
+        )
+
+    def _limit_reached(self) -> str:
+        return (
+            f"it was stopped after {duration(self._charged)} and {self._turns} calls; the limit was"
+            f" {self._limit.source}"
+        )
+
+    def _note(self, message: Message) -> None:
+        if not self._replay:
+            self._record(Noted, message=message)
+        elif self._replay.popleft() != message:
+            raise _Diverged(f"message {len(self._conversation) + 1} differs from the journal's")
+        self._conversation.append(message)
+
+    async def _ask(self, request: Request) -> Reply:
+        if self._replay:
+            call = self._replay.popleft()
+            if not isinstance(call, Call) or call.request != request.fingerprint:
+                raise _Diverged(f"request {self._turns + 1} differs from the journal's")
+        else:
+            call = await self._ask_the_server(request)
+        fleet, role = self._table.caller.fleet, request.role
+        context = fleet.by_role[role].effective.context or fleet.profiles[role].context
+        raise_for_fault(call, context, fleet.profiles[role].sampling(role).max_tokens)
+        if message := as_message(call):
+            self._conversation.append(message)
+            self._loops.hear(role, call.reply)
+            self._turns += 1
+        return call.reply
+
+    async def _ask_the_server(self, request: Request) -> Call:
+        limit, seconds = self._limit, None
+        if request.role != "judge":  # a finished conversation is always graded
+            self._loops.check()
+            if is_spent(limit, self._charged, self._turns):
+                raise EpisodeOver(Outcome.TIMEOUT, "")
+            seconds = limit.seconds and limit.seconds - self._charged
+
+        def keep(call: Call, charged: float) -> None:
+            self._charged += charged
+            self._record(Called, call=call, charged_seconds=charged)
+
+        def watch(stream: Stream) -> None:
+            self._table.recorder.streaming(self._episode.key, request.role, stream)
+
+        return await self._table.caller.answer(request, self._seed, seconds, limit.is_users, keep, watch)

@@ -1,0 +1,99 @@
+"""What one run is to be: its profiles and options, from the command line or from an earlier manifest."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from rig.profiles.loading import load_profile, profile_exists
+from rig.protocol.chat import Role
+from rig.protocol.errors import BadInput
+from rig.protocol.profile import Profile, RunOptions
+from rig.protocol.record import Json
+from rig.protocol.run import Run
+from rig.protocol.units import parse_duration
+from rig.system.files import validate
+from rig.system.places import user_path
+
+
+@dataclass(frozen=True)
+class Setup:
+    profiles: dict[Role, Profile]
+    options: RunOptions
+    checked: bool = True  # by preflight
+
+    @property
+    def agent(self) -> Profile:
+        return self.profiles["agent"]
+
+    @property
+    def task_timeout(self) -> float | None:
+        return parse_duration(self.options.task_timeout) if self.options.task_timeout else None
+
+    @property
+    def stall_timeout(self) -> float | None:
+        return parse_duration(self.options.stall_timeout) if self.options.stall_timeout else None
+
+
+def load_with_weights(reference: str, weights: str | None) -> Profile:
+    profile = load_profile(reference)
+    return profile.model_copy(update={"weights": str(user_path(weights))}) if weights else profile
+
+
+def new_setup(agent: Profile, typed: Json, checked: bool = True, defaults: RunOptions | None = None) -> Setup:
+    """What is typed wins over the profile's defaults."""
+    options = with_typed(defaults or agent.run, typed)
+    if options.domain and options.suite:
+        raise BadInput("Give either --domain or --suite, not both.")
+    if options.suite and (typed.get("user") or typed.get("judge")):
+        raise BadInput("Trace-graded suites have no simulator or judge. Leave out --user and --judge.")
+
+    def named(reference: str) -> Profile:
+        profile = load_profile(reference)
+        return agent if profile.source == agent.source else profile  # which keeps --weights
+
+    profiles: dict[Role, Profile] = {"agent": agent}
+    if not options.suite:
+        profiles["user"] = named(options.user) if options.user else agent
+        profiles |= {"judge": named(options.judge)} if options.judge not in (None, "none") and options.judge else {}
+    return Setup(profiles, options, checked)
+
+
+def new_setups(references: Sequence[str], typed: Json, weights: str | None, checked: bool) -> list[Setup]:
+    """Profiles that are compared all take the first one's defaults, so that they play the same episodes."""
+    if weights and len(references) > 1:
+        raise BadInput("--weights is one profile's. To compare profiles, set `weights` in each one's file.")
+    agents = [load_with_weights(reference, weights) for reference in references]
+    if len({agent.name for agent in agents}) < len(agents):
+        raise BadInput("Two of the profiles have the same name. Give each --profile once, and each file its own name.")
+    return [new_setup(agent, typed, checked, agents[0].run) for agent in agents]
+
+
+def resumed_setup(run: Run, typed: Json, weights: str | None, checked: bool) -> Setup:
+    """Profiles are read again, so that a server may move and a changed setting is noticed."""
+    last = run.sittings[-1] if run.sittings else None
+    carried = last.model_dump(include={"task_timeout", "stall_timeout"}) if last else {}
+    options = with_typed(run.manifest.options.model_copy(update=carried), typed)
+
+    def again(stored: Profile) -> Profile:
+        found = load_profile(stored.source) if stored.source and profile_exists(stored.source) else stored
+        given = str(user_path(weights)) if weights and stored.source == run.profile.source else None
+        where = given or (stored.weights if stored.weights and Path(stored.weights).exists() else None)
+        return found.model_copy(update={"weights": where}) if where else found
+
+    profiles = {role: again(stored) for role, stored in run.manifest.profiles.items()}
+    return Setup(profiles, options, checked and not (last and last.preflight is None))
+
+
+def with_typed(defaults: RunOptions, typed: Json) -> RunOptions:
+    given = {key: value for key, value in typed.items() if value is not None}
+    kept = defaults.model_dump(exclude_none=True)
+    # A choice of benchmark or of tasks replaces the default's whole choice, rather than narrowing it.
+    for rivals in (("domain", "suite"), ("tasks", "limit")):
+        if given.keys() & rivals:
+            kept = {key: value for key, value in kept.items() if key not in rivals}
+    for key in ("tau2", "suite", "tools"):  # so that a run can be resumed from another directory
+        with suppress(KeyError):
+            if user_path(given[key]).exists():
+                given[key] = str(user_path(given[key]))
+    return validate(RunOptions, kept | given, "Option")

@@ -1,0 +1,1 @@
+"""Weights, engines, the metered chat client and preflight."""

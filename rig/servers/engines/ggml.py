@@ -1,0 +1,52 @@
+"""What llama-server and llama-cpp-python share: GGUF weights, ggml's KV types, and the same load log."""
+
+import re
+from typing import ClassVar
+
+from rig.protocol.pins import Effective
+from rig.protocol.profile import Profile
+from rig.servers.engines.base import LaunchedEngine
+from rig.servers.weights import Weights, find_gguf
+
+KV_TYPES = ("f32", "f16", "bf16", "q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1")
+GPU_BACKENDS = r"CUDA|ROCm|Vulkan|SYCL|Metal|MTL"
+
+
+class GgmlEngine(LaunchedEngine):
+    shared_keys: ClassVar[tuple[str, ...]] = (
+        *("binary", "model", "revision", "quant", "file", "convert", "weights", "context", "kv_type"),
+        *("flash_attention", "gpu_layers", "devices", "mmap", "prompt_cache", "args", "env"),
+    )
+
+    def __init__(self, profile: Profile) -> None:
+        super().__init__(profile)
+        self.require_among("kv_type", KV_TYPES)
+        if "q" in profile.kv_type and not profile.flash_attention:
+            self.refuse("a quantized KV cache needs flash attention. Set flash_attention = true")
+
+    def find_weights(self) -> Weights:
+        return find_gguf(self.profile)
+
+    def expected(self) -> Effective:
+        update = {"kv_type": self.profile.kv_type, "flash_attention": self.profile.flash_attention}
+        return super().expected().model_copy(update=update)
+
+
+def from_load_log(log: str) -> dict[str, object]:
+    """Fields of Effective. A draft model's lines come second, so the first of each is the model's own."""
+    facts: dict[str, object] = {}
+    if context := re.search(r"n_ctx_(?:per_)?seq\s*= (\d+)", log):
+        facts["context"] = int(context[1])
+    if cache := re.search(r"K \((\w+)\):.*V \((\w+)\):", log):
+        facts["kv_type"] = cache[1] if cache[1] == cache[2] else f"{cache[1]}/{cache[2]}"
+    if flash := re.search(r"flash_attn\s*= (enabled|disabled|1|0)", log):
+        facts["flash_attention"] = flash[1] in ("enabled", "1")
+    if buffers := re.findall(r"(\S+) model buffer size", log):
+        on_gpu = {match[1] for name in buffers if (match := re.match(rf"({GPU_BACKENDS})(?!_Host)", name))}
+        facts["backend"] = "+".join(sorted(on_gpu)) or "CPU"
+        offloaded = re.search(r"offloaded (\d+)/(\d+) layers", log)
+        if not on_gpu:  # a build can report layers as offloaded with no card to put them on
+            facts["gpu_layers"] = 0
+        elif offloaded:
+            facts |= {"gpu_layers": int(offloaded[1]), "layers": int(offloaded[2])}
+    return facts

@@ -1,0 +1,102 @@
+"""llama-cpp-python's server."""
+
+import re
+
+from pydantic_core import from_json, to_json
+
+from rig.protocol.chat import ROLES, Reply, Request, ToolCall
+from rig.protocol.pins import Effective
+from rig.protocol.profile import Profile
+from rig.protocol.record import Json
+from rig.servers.api import Api, template_hash
+from rig.servers.engines.base import PythonEngine
+from rig.servers.engines.ggml import GgmlEngine, from_load_log
+from rig.servers.weights import Weights
+
+_HERMES_CALL = re.compile(r"<tool_call>(.*?)(?:</tool_call>|\Z)", re.DOTALL)
+
+
+class LlamaCppPython(GgmlEngine, PythonEngine):
+    name = "llama-cpp-python"
+    module = "llama_cpp"
+    variable = "RIG_LLAMA_CPP_PYTHON"
+    honours = (*GgmlEngine.shared_keys, "tool_parser", "reasoning_parser")
+    reserved_args = (
+        *("--model", "--host", "--port", "--n-ctx", "--type-k", "--type-v", "--flash-attn", "--n-gpu-layers"),
+        *("--use-mmap", "--cache", "--verbose", "--config-file", "--chat-format", "--hf-model-repo-id"),
+    )
+    health_path = "/v1/models"  # it answers only between calls, so it also tells that the slot is free
+    streams_single_tokens = True
+
+    def __init__(self, profile: Profile) -> None:
+        super().__init__(profile)
+        self.require_among("tool_parser", ["hermes"])
+        self.require_among("reasoning_parser", ["think"])
+        for role in ROLES:
+            for key in ("thinking", "reasoning_effort"):
+                if getattr(profile.sampling(role), key) is not None:
+                    self.refuse(f"the engine '{self.name}' cannot honour `{role}.{key}`. Remove it")
+
+    def command(self, weights: Weights, port: int) -> list[str]:
+        from gguf import GGMLQuantizationType
+
+        profile = self.profile
+        self._template = weights.shape.get("tokenizer.chat_template")
+        kv_type = GGMLQuantizationType[profile.kv_type.upper()].value
+        flags = {
+            "--model": weights.path,
+            "--host": "127.0.0.1",
+            "--port": port,
+            "--n_ctx": profile.context,
+            "--type_k": kv_type,
+            "--type_v": kv_type,
+            "--flash_attn": profile.flash_attention,
+            "--n_gpu_layers": -1 if profile.gpu_layers == "all" else profile.gpu_layers,
+            "--use_mmap": profile.mmap,
+            "--cache": profile.prompt_cache,
+            "--logits_all": False,  # the default keeps a row of logits for every prompt token
+            "--interrupt_requests": False,
+            "--disable_ping_events": True,
+        }
+        words = [word for flag, value in flags.items() for word in (flag, str(value))]
+        return [self.python, "-P", "-m", "llama_cpp.server", *words, *profile.args]
+
+    async def inspect(self, api: Api, log: str) -> Effective:
+        facts = {
+            "engine": self.name,
+            "version": self.version,
+            "slots": 1,
+            "template": template_hash(self._template),
+            "template_has_tools": "tools" in (self._template or ""),
+            "prompt_cache": "Using ram cache" in log or "Using disk cache" in log,
+        }
+        return Effective.model_validate(facts | from_load_log(log))
+
+    def environment(self) -> dict[str, str]:
+        return {"PYTHONUNBUFFERED": "1"}
+
+    def adapt(self, body: Json) -> Json:
+        return body | {"messages": [{"content": "", **message} for message in body["messages"]]}
+
+    def interpret(self, reply: Reply, request: Request) -> Reply:
+        """This server streams raw text, so the profile's parsers run here."""
+        text, reasoning, calls = reply.content or "", None, []
+        if self.profile.reasoning_parser and ("</think>" in text or text.lstrip().startswith("<think>")):
+            thought, _, text = text.partition("</think>")
+            reasoning = thought.lstrip().removeprefix("<think>")
+        if self.profile.tool_parser and request.tools:
+            bodies, text = _HERMES_CALL.findall(text), _HERMES_CALL.sub("", text)
+            calls = [_hermes_call(body, f"call_{len(request.messages)}_{index}") for index, body in enumerate(bodies)]
+        if reasoning is None and not calls:
+            return reply
+        return reply.model_copy(
+            update={"content": text.strip() or None, "reasoning": reasoning, "tool_calls": tuple(calls)}
+        )
+
+
+def _hermes_call(body: str, call_id: str) -> ToolCall:
+    try:
+        call = from_json(body, allow_inf_nan=False)
+        return ToolCall(id=call_id, name=call["name"], arguments=to_json(call.get("arguments", {})).decode())
+    except (ValueError, TypeError, KeyError):
+        return ToolCall(id=call_id, name="", arguments=body)

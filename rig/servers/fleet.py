@@ -1,0 +1,93 @@
+"""The servers of one run's roles. Roles that agree on a server share it."""
+
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+from rig.hardware.discovery import find_gpus
+from rig.hardware.gpu import Gpu
+from rig.hardware.host import cards_in_use, describe_machine
+from rig.protocol.chat import Role
+from rig.protocol.hardware import Machine
+from rig.protocol.pins import Lock
+from rig.protocol.profile import Profile
+from rig.protocol.record import digest
+from rig.servers.engines import engine_for
+from rig.servers.engines.base import LaunchedEngine
+from rig.servers.footprint import Footprint, check_fit
+from rig.servers.launched import LaunchedServer
+from rig.servers.server import AttachedServer, Server
+from rig.system.claims import claim, machine_wide
+
+
+class Fleet:
+    def __init__(self, profiles: Mapping[Role, Profile], stall_timeout: float | None) -> None:
+        self.profiles = profiles
+        self._all_gpus = find_gpus()
+        self.by_role: dict[Role, Server] = {}
+        distinct: dict[str, Server] = {}
+        for role, profile in profiles.items():
+            engine = engine_for(profile)
+            if (key := digest(profile.serving())) not in distinct:
+                distinct[key] = (
+                    LaunchedServer(engine, self._all_gpus, stall_timeout)
+                    if isinstance(engine, LaunchedEngine)
+                    else AttachedServer(engine, stall_timeout)
+                )
+            self.by_role[role] = distinct[key]
+        self.servers = list(distinct.values())
+        self._launched = [server for server in self.servers if isinstance(server, LaunchedServer)]
+        self._allowed_gpus = list({gpu.info.id: gpu for server in self._launched for gpu in server.gpus}.values())
+        self.gpus: list[Gpu] = []  # those that the running servers use
+
+    def resources(self) -> dict[str, str]:
+        """What no other rig may use at the same time, by name."""
+        cards = {gpu.info.id: f"GPU {gpu.info.index} ({gpu.info.name})" for gpu in self._allowed_gpus}
+        local = [server for server in self.servers if isinstance(server, AttachedServer) and server.is_local]
+        return cards | {f"port-{server.url.port}": f"The server at {server.address}" for server in local}
+
+    async def prepare(self, check_memory: bool) -> None:
+        """Install, download and hash, having first checked that it will be of use."""
+        for server in self._launched:
+            await server.find()
+        if check_memory and self._launched:
+            check_fit([Footprint.of(server.profile, server.weights) for server in self._launched], self._allowed_gpus)
+        for server in self._launched:
+            await server.fetch()
+
+    @asynccontextmanager
+    async def running(self, log_file: Callable[[str], Path]) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            for server in self.servers:
+                role = next(role for role, each in self.by_role.items() if each is server)
+                stack.push_async_callback(server.stop)
+                await server.start(log_file("server" if role == "agent" else f"server-{role}"))
+            self.gpus = cards_in_use(self._all_gpus, self.pids()) or self._allowed_gpus
+            yield
+
+    async def memory_is_back(self) -> None:
+        for server in self._launched:
+            await server.memory_is_back()
+
+    def pids(self) -> list[int]:
+        return [server.pid for server in self.servers if server.pid]
+
+    def locks(self) -> dict[Role, Lock]:
+        return {role: server.lock(self.profiles[role]) for role, server in self.by_role.items()}
+
+    def machine(self, whole: bool = False) -> Machine:
+        """With the cards that the running servers use, or the `whole` box's."""
+        agent = self.by_role["agent"]
+        elsewhere = isinstance(agent, AttachedServer) and not agent.is_local
+        return describe_machine(
+            self._all_gpus if whole else self.gpus,
+            agent.address if isinstance(agent, AttachedServer) and elsewhere else None,
+        )
+
+
+@asynccontextmanager
+async def claiming(resources: Mapping[str, str], wait: bool) -> AsyncIterator[None]:
+    async with AsyncExitStack() as stack:
+        for name in sorted(resources):  # in one order, so that two waiting rigs cannot hold each other up
+            await stack.enter_async_context(claim(machine_wide(name), resources[name], wait))
+        yield

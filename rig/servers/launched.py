@@ -1,0 +1,163 @@
+"""A server that rig starts, and always stops."""
+
+import asyncio
+import logging
+import re
+import socket
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from rig.hardware.devices import devices_for, driver_environment
+from rig.hardware.gpu import Gpu
+from rig.hardware.host import process_trees
+from rig.protocol.errors import RigError
+from rig.protocol.units import duration, size
+from rig.servers.api import Api
+from rig.servers.engines.base import LaunchedEngine
+from rig.servers.footprint import free_memory
+from rig.servers.server import FREE_SLOT_SECONDS, LOAD_STALL_SECONDS, Server, ServerDown
+from rig.servers.weights import Weights
+from rig.system.places import cache
+from rig.system.processes import Child, inherited, last_lines
+from rig.system.tasks import in_background
+
+log = logging.getLogger(__name__)
+MEMORY_BACK_SECONDS = 20
+_TROUBLE = re.compile(r"^[\d.]+ E |error\b|failed|out of memory|assert|exception", re.IGNORECASE)
+
+
+class LaunchedServer(Server):
+    engine: LaunchedEngine
+    weights: Weights
+
+    def __init__(self, engine: LaunchedEngine, gpus: Sequence[Gpu], stall_timeout: float | None) -> None:
+        super().__init__(engine, stall_timeout)
+        self.gpus = devices_for(self.profile, gpus)
+        self._child: Child | None = None
+        self._free_before: int | None = None
+
+    async def find(self) -> None:
+        """Find the weights and the program. Nothing large is downloaded yet."""
+        self.weights = await in_background(self.engine.find_weights)
+        await self.engine.install([gpu.info for gpu in self.gpus])
+
+    async def fetch(self) -> None:
+        await in_background(self.weights.fetch)
+        self.weight_hashes = await in_background(self.weights.hashes)
+
+    async def start(self, log_file: Path) -> None:
+        self._log_file, port = log_file, _free_port()
+        settings = driver_environment(self.profile, self.gpus) | self.profile.env
+        command = self.engine.command(self.weights, port)
+        self.command = (*(f"{name}={value}" for name, value in settings.items()), *command)
+        self._free_before = free_memory(self.gpus) if self.gpus else None
+        log.info("Loading '%s' (%s) in %s", self.profile.name, size(self.weights.size), self.engine.name)
+        self.api = Api(f"http://127.0.0.1:{port}/v1")
+        env = inherited() | self.engine.environment() | settings
+        self._child = child = Child(command, env, log_file, cwd=cache("empty"))
+        self.pid = child.pid
+        await self._wait_until_loaded(child)
+        self.effective = await self.engine.inspect(self.api, child.output())
+
+    async def stop(self) -> None:
+        if self._child is None:
+            return
+        child, self._child, self.pid = self._child, None, None
+        await child.stop()
+        await self.api.http.aclose()
+
+    async def memory_is_back(self) -> None:
+        """A driver gives memory back some seconds after its process has gone."""
+        patience = time.monotonic() + MEMORY_BACK_SECONDS
+        while self._free_before and time.monotonic() < patience:
+            if (free_memory(self.gpus) or self._free_before) > self._free_before - max(2**28, self.weights.size // 20):
+                return
+            await asyncio.sleep(0.2)
+
+    async def _is_healthy(self) -> bool:
+        response = await self.api.get(self.engine.health_path)
+        return response is not None and response.is_success
+
+    async def _wait_until_loaded(self, child: Child) -> None:
+        stall = self.stall_timeout or LOAD_STALL_SECONDS
+        began = moved = reported = time.monotonic()
+        best = (0, 0, 0, 0)
+        while not await self._is_healthy():
+            if child.status is not None:
+                raise self._failure(f"exited with status {child.status} while loading", child)
+            now, marks = time.monotonic(), self._progress(child)
+            if any(mark > most for mark, most in zip(marks, best, strict=True)):
+                moved, best = (
+                    now,
+                    (max(marks[0], best[0]), max(marks[1], best[1]), max(marks[2], best[2]), max(marks[3], best[3])),
+                )
+            if now - moved > stall:
+                raise self._failure(
+                    f"made no progress for {duration(stall)} while loading",
+                    child,
+                    "Try mmap = false, or a longer --stall-timeout",
+                )
+            if now - reported > 30:
+                reported = now
+                log.info("Still loading '%s' after %s", self.profile.name, duration(now - began))
+            await asyncio.sleep(min(1, 0.05 + (now - began) / 20))
+
+    def _progress(self, child: Child) -> tuple[int, int, int, int]:
+        """Signs of loading. CPU time is not one: a stuck load spins."""
+        resident = read = 0
+        for process in process_trees([child.pid]):
+            with suppress(psutil.Error, AttributeError):
+                resident += process.memory_info().rss
+                read += process.io_counters().read_bytes
+        on_gpu = sum(
+            (reading.memory_bytes or 0) + (reading.gtt_bytes or 0) for reading in (gpu.read() for gpu in self.gpus)
+        )
+        # Lines that differ only in their numbers may be a timestamped echo of rig's own polling.
+        said = len("".join(set(re.sub(r"\d+", "", child.output()).splitlines())))
+        return resident >> 22, read >> 22, on_gpu >> 22, said
+
+    def _failure(self, what: str, child: Child, remedy: str = "Mend that") -> RigError:
+        output = child.output()
+        trouble = list(dict.fromkeys(line for line in output.splitlines()[-200:] if _TROUBLE.search(line)))
+        # llama.cpp gives the cause first, and then its consequences; Python gives it last.
+        cause = "\n".join(trouble if len(trouble) <= 5 else [*trouble[:3], *trouble[-2:]])
+        return RigError(
+            f"The server of '{self.profile.name}' {what}:\n{last_lines(cause or output)}\n"
+            f"{remedy}. Its whole log is {self._log_file}."
+        )
+
+    async def _bring_back(self, suspect: bool) -> str | None:
+        cause = "it stalled twice on one call" if suspect else await self._ailment()
+        if cause:
+            log.warning("Restarting the server of '%s': %s", self.profile.name, cause)
+            await self.stop()
+            await self.memory_is_back()
+            try:
+                if await in_background(self.weights.hashes) != self.weight_hashes:
+                    raise RigError(f"The weights at {self.weights.path} changed during the run. Restore them.")
+                await self.start(self._log_file)
+            except (RigError, OSError) as error:
+                raise ServerDown(str(error)) from None
+        return cause
+
+    async def _ailment(self) -> str | None:
+        patience = self._patience(FREE_SLOT_SECONDS)
+        while self._child and self._child.status is None:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(max(2, patience - time.monotonic())):
+                    if await self._is_healthy() and await self._slot_is_free():
+                        return None
+            if time.monotonic() > patience:
+                return "it stopped answering, or kept its slot busy"
+            await asyncio.sleep(0.6)  # llama-server cancels nothing while it is polled twice a second
+        return f"it exited with status {self._child.status}" if self._child else "it was down"
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])

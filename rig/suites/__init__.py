@@ -1,0 +1,1 @@
+"""Benchmarks behind one interface: list tasks, play an episode, grade it."""

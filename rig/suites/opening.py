@@ -1,0 +1,16 @@
+"""Opening the suite that a run's options name."""
+
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+
+from rig.protocol.errors import BadInput
+from rig.protocol.profile import RunOptions
+from rig.suites.base import Suite
+from rig.suites.tau2.suite import open_tau2
+
+
+def open_suite(options: RunOptions, log: Path, patience: float) -> AbstractAsyncContextManager[Suite]:
+    """`patience` is how long a suite's own work may take before it counts as hung."""
+    if options.domain:
+        return open_tau2(options, log, patience)
+    raise BadInput("Name what to run, like --domain airline.")

@@ -1,0 +1,1 @@
+"""tau2, run as itself in a worker process."""

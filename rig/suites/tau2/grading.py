@@ -1,0 +1,61 @@
+"""Reading tau2's grades, and checking a judge's verdict before tau2 trusts it."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from pydantic import BaseModel, StrictBool, ValidationError
+
+from rig.protocol.chat import Reply
+from rig.protocol.episode import Check, EpisodeOver, Grade, Outcome
+from rig.protocol.record import Json
+
+
+class _Result(BaseModel):
+    expectedOutcome: str
+    reasoning: str
+    metExpectation: StrictBool
+
+
+class _Verdict(BaseModel):
+    results: list[_Result]
+
+
+def checked_verdict(reply: Reply, assertions: int) -> Reply:
+    """tau2 passes an episode on an empty verdict, and crashes on one in a code fence."""
+    text = re.sub(r"\A```(?:json)?|```\Z", "", (reply.content or "").strip())
+    try:
+        results = _Verdict.model_validate_json(text).results
+    except ValidationError:
+        raise EpisodeOver(Outcome.GRADER_ERROR, "the judge's verdict is not the JSON that tau2 asks for") from None
+    if len(results) < assertions:
+        raise EpisodeOver(Outcome.GRADER_ERROR, f"the judge ruled on {len(results)} of {assertions} assertions")
+    return Reply(content=text, finish_reason=reply.finish_reason)
+
+
+def read_grade(reward: Json) -> Grade:
+    return Grade(reward=reward["reward"], checks=tuple(_checks(reward)))
+
+
+def _checks(reward: Json) -> Iterator[Check]:
+    """Only what is in the task's reward basis: tau2 computes more, which does not count."""
+
+    def counted(basis: str, key: str) -> list[Json]:
+        found = reward.get(key) if basis in (reward.get("reward_basis") or ()) else None
+        return [found] if isinstance(found, dict) else found or []
+
+    def check(name: str, passed: bool, failure: str) -> Check:
+        return Check(name=name, passed=passed, detail="" if passed else failure)
+
+    for each in counted("DB", "db_check"):
+        yield check("database", each["db_match"], "The database ended up unlike the reference solution's.")
+    for each in counted("ENV_ASSERTION", "env_assertions"):
+        wanted = each["env_assertion"]
+        yield check(wanted["func_name"], each["met"], f"It did not hold for {json.dumps(wanted['arguments'])}.")
+    for each in counted("ACTION", "action_checks"):
+        wanted = each["action"]
+        yield check(wanted["name"], each["action_match"], f"It was not called with {json.dumps(wanted['arguments'])}.")
+    for each in counted("COMMUNICATE", "communicate_checks"):
+        yield check("communicate", each["met"], f"The agent never said '{each['info']}'.")
+    for each in counted("NL_ASSERTION", "nl_assertions"):
+        yield check(each["nl_assertion"], each["met"], each["justification"])

@@ -1,0 +1,112 @@
+"""rig's side of the tau2 worker."""
+
+import asyncio
+import json
+import socket
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from rig.protocol.chat import Message, Request
+from rig.protocol.episode import EpisodeOver, Outcome
+from rig.protocol.errors import BadInput, RigError, choices
+from rig.protocol.record import Json
+from rig.protocol.units import duration
+from rig.suites.base import Ask, Note
+from rig.suites.tau2.sources import Source
+from rig.system.places import cache
+from rig.system.processes import Child, inherited, last_lines
+
+START_SECONDS = 300
+MAX_LINE_BYTES = 2**28
+_BOOT = "import sys; sys.path.append(sys.argv[1]); from worker.serve import serve; serve()"
+
+
+class Worker:
+    def __init__(self, source: Source, retrieval: str | None, log: Path, patience: float) -> None:
+        self._source, self._retrieval, self._log, self._patience = source, retrieval, log, patience
+        self._child: Child | None = None
+        self._control: socket.socket | None = None
+        self._starting = asyncio.Lock()
+
+    async def start(self) -> Json:
+        """Load the domain, and return its summary."""
+        await self.stop()
+        source = self._source
+        settings = {"data": str(source.data), "domain": source.benchmark.domain, "retrieval": self._retrieval}
+        # No keys, and a fixed order for sets. numpy's threads would not survive the fork.
+        env = inherited() | {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "OPENBLAS_NUM_THREADS": "1"}
+        env |= {"PYTHONPATH": str(source.code)} if source.code else {}
+        command = [str(source.python), "-s", "-c", _BOOT, str(Path(__file__).parent), json.dumps(settings)]
+        self._control, theirs = socket.socketpair()
+        with theirs:
+            self._child = Child(command, env, self._log, theirs.fileno(), cwd=cache("empty"))
+        reader, writer = await asyncio.open_connection(sock=self._control.dup(), limit=MAX_LINE_BYTES)
+        try:
+            summary: Json = json.loads(await asyncio.wait_for(reader.readline(), START_SECONDS))
+        except (ValueError, TimeoutError):
+            raise RigError(
+                f"tau2 from {source.benchmark.source} did not start:\n{last_lines(self._child.output(), 3)}\n"
+                f"Install what it lacks into {source.python}. banking_knowledge needs upstream's `knowledge` extra."
+            ) from None
+        finally:
+            writer.close()
+        if "refused" in summary:
+            kind, name, known = summary["refused"]
+            raise BadInput(f"{source.benchmark.source} has no {kind} '{name}'. {choices(name, known)}")
+        return summary
+
+    async def stop(self) -> None:
+        if self._control:
+            self._control.close()
+        if self._child:
+            await self._child.stop()
+
+    async def run(self, job: Json, ask: Ask | None = None, note: Note = lambda _: None) -> Any:
+        """Do one job in a fork of its own, answering its model calls."""
+        async with self._starting:
+            if self._child is None or self._child.status is not None:
+                await self.start()
+        assert self._control
+        ours, theirs = socket.socketpair()
+        with theirs, suppress(OSError):  # a worker that has just died shows as the end of the channel
+            socket.send_fds(self._control, [b"."], [theirs.fileno()])
+        reader, writer = await asyncio.open_connection(sock=ours, limit=MAX_LINE_BYTES)
+        fork: psutil.Process | None = None
+        try:
+            while True:
+                message = await self._receive(reader)
+                for each in message["notes"]:
+                    note(Message(**each))
+                if "result" in message:
+                    return message["result"]
+                if "error" in message:
+                    raise EpisodeOver(Outcome.GRADER_ERROR, f"tau2 raised {message['error'][:2000]}")
+                if "pid" in message:
+                    with suppress(psutil.Error):
+                        fork = psutil.Process(message["pid"])
+                    writer.write(json.dumps(job).encode() + b"\n")
+                else:
+                    assert ask
+                    reply = await ask(Request(**message["ask"]))
+                    writer.write(reply.model_dump_json(exclude={"reasoning"}).encode() + b"\n")
+        finally:
+            writer.close()
+            if fork is None:
+                await self.stop()  # it no longer forks, so the next job starts a new one
+            else:
+                with suppress(psutil.Error):
+                    fork.kill()
+
+    async def _receive(self, reader: asyncio.StreamReader) -> Json:
+        try:
+            async with asyncio.timeout(self._patience):
+                message: Json = json.loads(await reader.readline())
+        except TimeoutError:
+            detail = f"tau2 hung for {duration(self._patience)}, in a tool or the grader"
+            raise EpisodeOver(Outcome.GRADER_ERROR, detail, resumable=True) from None
+        except (ValueError, OSError):
+            raise EpisodeOver(Outcome.GRADER_ERROR, "tau2's worker crashed", resumable=True) from None
+        return message

@@ -1,0 +1,85 @@
+"""tau2 behind the suite interface."""
+
+import json
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from rig.protocol.chat import Message, Reply, Request
+from rig.protocol.episode import EpisodeOver, Grade, Outcome, Task
+from rig.protocol.errors import BadInput
+from rig.protocol.pins import Benchmark
+from rig.protocol.profile import RunOptions
+from rig.protocol.record import digest
+from rig.suites.base import Ask, Note
+from rig.suites.tau2.grading import checked_verdict, read_grade
+from rig.suites.tau2.process import Worker
+from rig.suites.tau2.sources import resolve
+from rig.system.files import write_text
+from rig.system.places import cache
+
+_STEP_LIMITS = {"max_steps": "it used all {} steps", "too_many_errors": "it made too many tool errors"}
+
+
+@asynccontextmanager
+async def open_tau2(options: RunOptions, log: Path, patience: float) -> AsyncIterator["Tau2Suite"]:
+    assert options.domain
+    source = await resolve(options.tau2, options.domain)
+    worker = Worker(source, options.retrieval, log, patience)
+    try:
+        summary = await worker.start()
+        if options.retrieval and not summary["retrieval"]:
+            raise BadInput(
+                f"Only banking_knowledge has retrieval variants. Leave out --retrieval for {options.domain}."
+            )
+        benchmark = source.benchmark.model_copy(update={"retrieval": summary["retrieval"]})
+        yield Tau2Suite(benchmark, [Task(**task) for task in summary["tasks"]], worker)
+    finally:
+        await worker.stop()
+
+
+class Tau2Suite:
+    default_trials = 1
+
+    def __init__(self, benchmark: Benchmark, tasks: list[Task], worker: Worker) -> None:
+        self.benchmark, self._worker = benchmark, worker
+        self._tasks = {task.id: task for task in tasks}
+        self.catalogue: Sequence[Task] = tasks
+
+    async def describe(self, task_ids: Sequence[str]) -> list[Task]:
+        memo = cache("do-nothing") / f"{digest(self.benchmark.identity())}.json"
+        passes: dict[str, bool] = json.loads(memo.read_bytes()) if memo.exists() else {}
+        if missing := [task_id for task_id in task_ids if task_id not in passes]:
+            for task_id in missing:
+                try:
+                    reward = await self._worker.run({"job": "describe", "task_id": task_id})
+                except EpisodeOver:
+                    continue  # it stays unknown, and playing the task will show the fault
+                passes[task_id] = read_grade(reward).outcome is Outcome.PASSED
+            write_text(memo, json.dumps(passes))
+        return [self._tasks[each].model_copy(update={"passes_idle": passes.get(each)}) for each in task_ids]
+
+    async def play(self, task_id: str, max_steps: int, ask: Ask, note: Note) -> None:
+        agent_replied = False
+
+        async def watched(request: Request) -> Reply:
+            nonlocal agent_replied
+            agent_replied |= request.role == "agent"
+            return await ask(request)
+
+        ending = await self._worker.run({"job": "play", "task_id": task_id, "max_steps": max_steps}, watched, note)
+        if ending in _STEP_LIMITS:
+            raise EpisodeOver(Outcome.STEP_LIMIT, _STEP_LIMITS[ending].format(max_steps))
+        if ending not in ("user_stop", "agent_stop"):
+            raise EpisodeOver(Outcome.GRADER_ERROR, f"tau2 ended the episode with '{ending}'")
+        if not agent_replied:
+            raise EpisodeOver(Outcome.SIMULATOR_ERROR, "the simulator stopped before the agent's first reply")
+
+    async def grade(self, task_id: str, conversation: Sequence[Message], judge: Ask | None) -> Grade:
+        async def verdict(request: Request) -> Reply:
+            assert judge
+            return checked_verdict(await judge(request), self._tasks[task_id].assertions)
+
+        messages = [message.model_dump(exclude={"reasoning"}) for message in conversation]
+        job = {"job": "grade", "task_id": task_id, "conversation": messages, "judged": judge is not None}
+        return read_grade(await self._worker.run(job, verdict))

@@ -1,0 +1,102 @@
+"""Everything that is changed around tau2: where its model calls go, and what it may read or draw at random."""
+
+import importlib
+import json
+import os
+import random
+import socket
+import sys
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+
+class Channel:
+    def __init__(self, descriptor: int) -> None:
+        self._file = socket.socket(fileno=descriptor).makefile("rwb")
+        self.news: Callable[[], list[Any]] = list  # messages that rig has not seen yet
+
+    def send(self, message: dict[str, Any]) -> None:
+        try:
+            self._file.write(json.dumps({**message, "notes": self.news()}).encode() + b"\n")
+            self._file.flush()
+        except OSError:
+            os._exit(0)
+
+    def exchange(self, message: dict[str, Any]) -> Any:
+        self.send(message)
+        try:
+            return json.loads(self._file.readline())
+        except (OSError, ValueError):
+            os._exit(0)  # rig has ended the episode
+
+
+channel: Channel
+
+
+def connect(descriptor: int) -> Channel:
+    global channel
+    channel = Channel(descriptor)
+    return channel
+
+
+def _completion(model: str, messages: list[Any], tools: Any = None, **_: Any) -> Any:
+    """Stands in for litellm's. The model's name carries the role; tau2 names the judge's itself."""
+    role = model if model in ("agent", "user") else "judge"
+    reply = channel.exchange({"ask": {"role": role, "messages": [_as_sent(each) for each in messages], "tools": tools}})
+    calls = [
+        SimpleNamespace(id=call["id"], function=SimpleNamespace(name=call["name"], arguments=call["arguments"]))
+        for call in reply["tool_calls"]
+    ]
+    message = SimpleNamespace(role="assistant", content=reply["content"], tool_calls=calls)
+    choice = SimpleNamespace(finish_reason=reply["finish_reason"], message=message, to_dict=dict)
+    return SimpleNamespace(model=role, choices=[choice], get=lambda _: None, to_dict=dict)
+
+
+def _as_sent(message: dict[str, Any]) -> dict[str, Any]:
+    """litellm drops a message's empty fields before it sends it."""
+    return {key: value for key, value in message.items() if value is not None}
+
+
+def _stand_in(name: str, **members: Any) -> None:
+    sys.modules[name] = ModuleType(name)
+    vars(sys.modules[name]).update(members)
+
+
+def _nothing(*_: Any, **__: Any) -> None:
+    pass
+
+
+def install(data: str) -> None:
+    """Call before anything imports tau2."""
+    from loguru import logger
+
+    logger.remove()
+    _stand_in("dotenv", load_dotenv=_nothing)
+    _stand_in("litellm", completion=_completion, completion_cost=lambda **_: 0.0, disable_cache=_nothing)
+    _stand_in("litellm.caching")
+    _stand_in("litellm.caching.caching", Cache=object)
+    _stand_in("litellm.main", ModelResponse=object, Usage=object)
+
+    os.environ["TAU2_DATA_DIR"] = data
+    for module in ("tau2.utils", "tau2.utils.utils"):  # older versions ignore the variable
+        vars(importlib.import_module(module))["DATA_DIR"] = Path(data)
+    _repeat_random_ids()
+
+
+def _repeat_random_ids() -> None:
+    """Tools mint ids. Each environment draws the same ones, so that a replay and the grader see what play saw."""
+    from tau2.environment.environment import Environment
+
+    ids = random.Random()
+    set_state = Environment.set_state
+
+    def set_state_and_rewind(*args: Any, **kwargs: Any) -> Any:
+        ids.seed(0)
+        random.seed(0)
+        return set_state(*args, **kwargs)
+
+    Environment.set_state = set_state_and_rewind
+    uuid.uuid4 = lambda: uuid.UUID(int=ids.getrandbits(128), version=4)

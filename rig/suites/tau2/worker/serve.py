@@ -1,0 +1,47 @@
+"""The worker's main loop."""
+
+import gc
+import json
+import os
+import signal
+import socket
+import sys
+import traceback
+from typing import Any
+
+from . import seam
+from .domain import Domain, Refusal
+
+
+def serve() -> None:
+    control = socket.socket(fileno=3)
+    gc.disable()  # loading makes little garbage, and a collection in a fork would copy every page
+    settings = json.loads(sys.argv[-1])
+    try:
+        seam.install(settings["data"])
+        domain = Domain(settings["domain"], settings["retrieval"])
+    except Refusal as refusal:
+        control.sendall(json.dumps({"refused": refusal.args}).encode() + b"\n")
+        return
+    gc.freeze()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    control.sendall(json.dumps(domain.summary()).encode() + b"\n")
+    while descriptors := socket.recv_fds(control, 1, 1)[1]:
+        if os.fork() == 0:
+            control.close()
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            _work(domain, descriptors[0])
+        os.close(descriptors[0])
+
+
+def _work(domain: Domain, descriptor: int) -> None:
+    channel = seam.connect(descriptor)
+    jobs: dict[str, Any] = {"play": domain.play, "grade": domain.grade, "describe": domain.describe}
+    try:
+        job = channel.exchange({"pid": os.getpid()})
+        channel.send({"result": jobs[job.pop("job")](**job)})
+    except Exception as error:
+        traceback.print_exc()
+        channel.send({"error": f"{type(error).__name__}: {error}"})
+    finally:
+        os._exit(0)
