@@ -8,6 +8,8 @@ from rig.cli import options as o
 def command(
     profile: Annotated[o.Text, Option(metavar="P", help="Load this profile and run its preflight.")] = None,
     domain: o.Domain = None,
+    suite: o.Suite = None,
+    tools: o.Tools = None,
     weights: o.Weights = None,
     user: o.User = None,
     judge: o.Judge = None,

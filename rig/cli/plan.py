@@ -14,6 +14,8 @@ def command(
         Option("--from", metavar="RUN", help="Forecast from this run's measurements, with no profile or server."),
     ] = None,
     domain: o.Domain = None,
+    suite: o.Suite = None,
+    tools: o.Tools = None,
     tasks: o.Tasks = None,
     limit: o.Limit = None,
     trials: o.Trials = None,

@@ -10,6 +10,8 @@ from rig.protocol.errors import BadInput
 def command(
     profiles: o.Profiles = None,
     domain: o.Domain = None,
+    suite: o.Suite = None,
+    tools: o.Tools = None,
     tasks: o.Tasks = None,
     limit: o.Limit = None,
     trials: o.Trials = None,

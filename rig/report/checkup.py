@@ -8,20 +8,11 @@ from rig.report import text
 
 def box_lines(survey: Json) -> list[str]:
     machine, cache = survey["machine"], survey["cache"]
-    facts = [
-        (
-            "host",
-            f"{machine['cpu']}, {machine['cores']} cores, {text.size(machine['memory_bytes'])}; Python {survey['python']}",
-        )
-    ]
+    host = f"{machine['cpu']}, {machine['cores']} cores, {text.size(machine['memory_bytes'])}"
+    facts = [("host", f"{host}; Python {survey['python']}")]
     facts += [(f"GPU {gpu['index']}", describe_gpu(gpu)) for gpu in machine["gpus"]]
     if not machine["gpus"]:
-        facts += [
-            (
-                "GPU",
-                "none found. rig looks through NVIDIA's driver (NVML) and Linux's amdgpu driver; check that one is loaded.",
-            )
-        ]
+        facts += [("GPU", "none found. Check that NVIDIA's driver, or Linux's amdgpu, is loaded.")]
     facts += [("cache", f"{cache['path']}, {text.size(cache['free_bytes'])} free")]
     return [
         *text.labelled(facts),
