@@ -7,7 +7,7 @@ import typer
 
 from rig.protocol.errors import RigError
 
-COMMANDS = ("run", "resume", "plan", "show", "doctor", "pin", "profiles")
+COMMANDS = ("run", "resume", "plan", "show", "doctor", "pin", "profiles", "tasks")
 
 app = typer.Typer(
     help="Benchmark language models on your own GPU box, with the costs beside every score.",

@@ -1,16 +1,22 @@
 """Opening the suite that a run's options name."""
 
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 
 from rig.protocol.errors import BadInput
 from rig.protocol.profile import RunOptions
 from rig.suites.base import Suite
 from rig.suites.tau2.suite import open_tau2
+from rig.suites.trace.loading import load
+from rig.suites.trace.suite import TraceSuite
 
 
 def open_suite(options: RunOptions, log: Path, patience: float) -> AbstractAsyncContextManager[Suite]:
     """`patience` is how long a suite's own work may take before it counts as hung."""
+    if options.suite:
+        return nullcontext(TraceSuite(load(options.suite, options.tools)))
+    if options.tools:
+        raise BadInput("--tools goes with a file in the public tool-selection format. Name it with --suite PATH.")
     if options.domain:
         return open_tau2(options, log, patience)
-    raise BadInput("Name what to run, like --domain airline.")
+    raise BadInput("Name what to run, like --domain airline or --suite tooltrap.")

@@ -1,0 +1,79 @@
+"""The calls that an agent made, and the specs by which a check picks some of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, TypeVar
+
+from pydantic import AfterValidator, Field
+from typing_extensions import TypeAliasType
+
+from rig.protocol.record import Json
+from rig.suites.trace.values import Matcher, matches, shown
+
+ANY_TOOL = "*"
+Arguments = TypeVar("Arguments")
+
+
+def one_tool(call: dict[str, Arguments]) -> dict[str, Arguments]:
+    if len(call) != 1:
+        raise ValueError('write one call as {"TOOL": {"ARGUMENT": value}}, and several as a list')
+    return call
+
+
+ONE_KEY = Field(json_schema_extra={"minProperties": 1, "maxProperties": 1})
+WithArguments = Annotated[dict[str, dict[str, Matcher]], AfterValidator(one_tool), ONE_KEY]
+# A tool's name, a tool with matchers for some arguments, or a list of alternatives.
+Spec = TypeAliasType("Spec", str | WithArguments | Annotated[list[str | WithArguments], Field(min_length=1)])
+
+
+@dataclass(frozen=True)
+class Made:
+    tool: str
+    arguments: Json
+    turn: int
+    results_seen: int  # how many tool results the agent had when it made this call
+    rejected: bool  # an unknown tool or a missing argument, so nothing ran
+    failed: bool
+
+
+@dataclass(frozen=True)
+class Trace:
+    attempts: list[Made]
+    final: str  # the last turn's text, and its question to the user
+    told: list[str]  # the system prompt and the user's messages
+    results: list[str]
+
+    @property
+    def calls(self) -> list[Made]:
+        return [call for call in self.attempts if not call.rejected]
+
+
+def alternatives(spec: Spec) -> list[tuple[str, dict[str, Matcher]]]:
+    listed = spec if isinstance(spec, list) else [spec]
+    return [(each, {}) if isinstance(each, str) else next(iter(each.items())) for each in listed]
+
+
+def fits(spec: Spec, call: Made) -> bool:
+    return any(tool in (call.tool, ANY_TOOL) and matches(wanted, call.arguments) for tool, wanted in alternatives(spec))
+
+
+def fitting(spec: Spec, calls: Sequence[Made]) -> list[Made]:
+    return [call for call in calls if fits(spec, call)]
+
+
+def spec_words(spec: Spec) -> str:
+    return " or ".join(
+        ("any tool" if tool == ANY_TOOL else tool) + (f" with {shown(wanted)}" if wanted else "")
+        for tool, wanted in alternatives(spec)
+    )
+
+
+def call_words(calls: Sequence[Made], most: int = 6) -> str:
+    """A sentence on what the agent called."""
+    listed = [
+        f"{call.tool} with {shown(call.arguments)} in turn {call.turn}"
+        + (" (rejected as malformed)" if call.rejected else " (it failed)" if call.failed else "")
+        for call in calls[:most]
+    ]
+    more = f"; and {len(calls) - most} more" if len(calls) > most else ""
+    return f"It called {'; '.join(listed)}{more}." if calls else "It called no tool."
