@@ -23,7 +23,12 @@ class LoopGuard:
 
     def hear(self, role: Role, reply: Reply) -> None:
         gist = _gist(reply)
-        self._streaks[role] = self._streaks[role] + 1 if any(_alike(gist, each) for each in self._recent[role]) else 0
+        if any(_alike(gist, each) for each in self._recent[role]):
+            self._streaks[role] += 1
+        elif reply.tool_calls:
+            self._streaks.clear()  # work is being done, so the other may fairly keep saying "go on"
+        else:
+            self._streaks[role] = 0
         self._recent[role].append(gist)
 
     def check(self) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections import deque
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from rig.analysis.limits import is_spent
 from rig.protocol.chat import Call, Message, Reply, Request
@@ -22,7 +22,6 @@ from rig.suites.base import Suite
 from rig.system.clock import now
 
 log = logging.getLogger(__name__)
-Step = TypeVar("Step", Call, Message)
 
 
 class Recorder(Protocol):
@@ -66,6 +65,8 @@ class _Referee:
         self._table.recorder.record(kind(at=now(), task=self._episode.task, trial=self._episode.trial, **fields))
 
     async def play(self) -> None:
+        for server in self._table.caller.fleet.servers:
+            await server.confirm_unchanged()
         self._record(Started, limit=self._limit, node=self._table.node)
         try:
             try:

@@ -50,7 +50,12 @@ class LaunchedServer(Server):
         self.weight_hashes = await in_background(self.weights.hashes)
 
     async def start(self, log_file: Path) -> None:
-        self._log_file, port = log_file, _free_port()
+        self._log_file = log_file
+        await self._launch()
+        self.effective = self._running
+
+    async def _launch(self) -> None:
+        port = _free_port()
         settings = driver_environment(self.profile, self.gpus) | self.profile.env
         command = self.engine.command(self.weights, port)
         self.command = (*(f"{name}={value}" for name, value in settings.items()), *command)
@@ -58,10 +63,13 @@ class LaunchedServer(Server):
         log.info("Loading '%s' (%s) in %s", self.profile.name, size(self.weights.size), self.engine.name)
         self.api = Api(f"http://127.0.0.1:{port}/v1")
         env = inherited() | self.engine.environment() | settings
-        self._child = child = Child(command, env, log_file, cwd=cache("empty"))
+        self._child = child = Child(command, env, self._log_file, cwd=cache("empty"))
         self.pid = child.pid
         await self._wait_until_loaded(child)
-        self.effective = await self.engine.inspect(self.api, child.output())
+        self._running = await self.engine.inspect(self.api, child.output())
+
+    async def confirm_unchanged(self) -> None:
+        self._refuse_change(self._running)
 
     async def stop(self) -> None:
         if self._child is None:
@@ -139,7 +147,7 @@ class LaunchedServer(Server):
             try:
                 if await in_background(self.weights.hashes) != self.weight_hashes:
                     raise RigError(f"The weights at {self.weights.path} changed during the run. Restore them.")
-                await self.start(self._log_file)
+                await self._launch()
             except (RigError, OSError) as error:
                 raise ServerDown(str(error)) from None
         return cause

@@ -20,6 +20,7 @@ from rig.servers.engines.base import Engine
 log = logging.getLogger(__name__)
 FREE_SLOT_SECONDS = 30  # a cancelled call ends with the batch that it is in
 COME_BACK_SECONDS = 60
+BUSY_SECONDS = 1800  # loading a large model, or finishing a reply that some builds cannot cancel
 LOAD_STALL_SECONDS = 300
 
 
@@ -59,11 +60,17 @@ class Server(ABC):
     async def recover(self, suspect: bool = False) -> str | None:
         """After a failed or cancelled call: a healthy, unchanged server with a free slot, or ServerDown."""
         async with self._recovering:
-            before = self.effective
             cause = await self._bring_back(suspect)
-            if cause and (changes := describe_changes(before.model_dump(), self.effective.model_dump())):
-                raise ServerDown(f"The server of '{self.profile.name}' came back changed:\n{changes}\nRestore it.")
+            await self.confirm_unchanged()
             return cause
+
+    @abstractmethod
+    async def confirm_unchanged(self) -> None:
+        """Raises ServerDown unless the server still runs what it ran at first."""
+
+    def _refuse_change(self, found: Effective) -> None:
+        if changes := describe_changes(self.effective.model_dump(), found.model_dump()):
+            raise ServerDown(f"The server of '{self.profile.name}' has changed:\n{changes}\nRestore it.")
 
     async def count_tokens(self, text: str) -> int | None:
         count = await self.api.count_tokens(text, self.model, self.effective.engine) if self._has_tokenizer else None
@@ -99,7 +106,8 @@ class AttachedServer(Server):
                 f"{self.api.url} refuses the key (HTTP {models.status_code}). Check `api_key_env` and its variable."
             )
         await self._bring_back(suspect=False)
-        await self._inspect()
+        self.effective = await self.engine.inspect(self.api, "")
+        self._find_process()
         listing = await self.api.json(f"{self.api.url}/models")
         cards = listing.get("data") or [] if isinstance(listing, dict) else []
         served = [card["id"] for card in cards if isinstance(card, dict) and card.get("owned_by") == "vllm"]
@@ -112,20 +120,25 @@ class AttachedServer(Server):
     async def _models(self) -> httpx.Response | None:
         return await self.api.get(f"{self.api.url}/models")
 
-    async def _inspect(self) -> None:
-        self.effective = await self.engine.inspect(self.api, "")
+    async def confirm_unchanged(self) -> None:
+        """Its owner can swap the model at any time. One that reveals nothing cannot be checked."""
+        if self.effective.engine and await self.engine.inspect(self.api, "") != self.effective:
+            await self._bring_back(suspect=False)  # it may only have been away
+            self._refuse_change(await self.engine.inspect(self.api, ""))
+
+    def _find_process(self) -> None:
         self.pid = listener(self.url.port or 80) if self.is_local else None
 
     async def _bring_back(self, suspect: bool) -> str | None:
         began, was_away = time.monotonic(), False
-        patience, loading = self._patience(COME_BACK_SECONDS), self._patience(6 * LOAD_STALL_SECONDS)
+        patience, long_patience = self._patience(COME_BACK_SECONDS), self._patience(BUSY_SECONDS)
         while True:
             response = await self._models()
             up = response is not None and response.status_code not in (502, 503, 504)
             if up and await self._slot_is_free():
                 break
-            is_loading = response is not None and "loading" in response.text.lower()
-            if time.monotonic() > (loading if is_loading else patience):
+            is_working = up or (response is not None and "loading" in response.text.lower())
+            if time.monotonic() > (long_patience if is_working else patience):
                 state = "has had no free slot" if up else "has been down"
                 raise ServerDown(
                     f"{self.api.url} {state} for {duration(time.monotonic() - began)}. Restart that server."
@@ -133,5 +146,5 @@ class AttachedServer(Server):
             was_away |= not up
             await asyncio.sleep(1)
         if was_away:
-            await self._inspect()
+            self._find_process()
         return "it went away, and came back" if was_away else None
