@@ -47,7 +47,7 @@ Keyword = Annotated[str, BeforeValidator(_lowered)]
 class Sampling(Record):
     """What is unset here is the server's default, which the lock records where the server reveals it."""
 
-    temperature: float = Field(0.0, ge=0, allow_inf_nan=False)
+    temperature: float = Field(0.0, ge=0)
     top_p: float | None = Field(None, gt=0, le=1)
     top_k: NonNegativeInt | None = None
     min_p: float | None = Field(None, ge=0, le=1)

@@ -18,6 +18,8 @@ def parse_duration(text: object) -> float:
 
 def parse_tokens(value: object) -> object:
     """'32k' is 32,768 tokens, as model cards mean it."""
+    if isinstance(value, bool):
+        raise ValueError("give a number of tokens, like 32768")
     match = re.fullmatch(r"(\d+)\s*k", value.strip().lower()) if isinstance(value, str) else None
     return int(match[1]) * 1024 if match else value
 

@@ -35,4 +35,4 @@ def _overflowed(call: Call, context: int | None, max_tokens: int) -> bool:
     if context and prompt:
         return prompt + completion >= context - _CONTEXT_SLACK
     # Of an unknown server, `length` below rig's cap may be a cap of its own; a full context will fail the next call.
-    return bool(context)
+    return bool(context) and completion < 0.9 * max_tokens  # a count of chunks can run a little short

@@ -20,6 +20,8 @@ from rig.servers.stream import Stream, classify
 
 # Older vLLM refuses a prompt that fits, if the token cap does not fit after it.
 _CAP_DOES_NOT_FIT = re.compile(r"in the completion|'max_tokens'.{0,40}is too large|requested \d+ output tokens")
+# llama-cpp-python only drops the stream, and says why in its log.
+_LOGGED_OVERFLOW = re.compile(r"Requested tokens \(\d+\) exceed context window of \d+")
 _CHUNKS_PAST_THE_CAP = 4
 
 
@@ -40,8 +42,15 @@ class Exchange:
         self.stream = Stream()
 
     async def send(self, patience: Patience) -> Call:
+        logged = self._server.log_length()
         await self._attempt(self._body, patience)
         fault = self.stream.fault
+        if (
+            fault
+            and fault.kind == "transport"
+            and (overflow := _LOGGED_OVERFLOW.search(self._server.log_since(logged)))
+        ):
+            return self.call(Fault(kind="overflow", detail=overflow[0]))
         if fault and fault.kind in ("overflow", "refused") and _CAP_DOES_NOT_FIT.search(fault.detail):
             self.stream = Stream()
             await self._attempt({key: value for key, value in self._body.items() if key != "max_tokens"}, patience)

@@ -78,6 +78,12 @@ class LaunchedServer(Server):
         await child.stop()
         await self.api.http.aclose()
 
+    def log_length(self) -> int:
+        return self._log_file.stat().st_size
+
+    def log_since(self, length: int) -> str:
+        return self._child.output(length) if self._child else ""
+
     async def memory_is_back(self) -> None:
         """A driver gives memory back some seconds after its process has gone."""
         patience = time.monotonic() + MEMORY_BACK_SECONDS

@@ -72,6 +72,12 @@ class Server(ABC):
         if changes := describe_changes(self.effective.model_dump(), found.model_dump()):
             raise ServerDown(f"The server of '{self.profile.name}' has changed:\n{changes}\nRestore it.")
 
+    def log_length(self) -> int:
+        return 0
+
+    def log_since(self, length: int) -> str:
+        return ""
+
     async def count_tokens(self, text: str) -> int | None:
         count = await self.api.count_tokens(text, self.model, self.effective.engine) if self._has_tokenizer else None
         self._has_tokenizer = count is not None

@@ -170,17 +170,14 @@ def _check_quant(profile: Profile, name: str, header: Json) -> None:
         return
     from gguf import LlamaFileType
 
-    named = quant_of(name)
-    stated = {kind.value: kind.name.partition("_")[2] for kind in LlamaFileType}.get(
-        header.get("general.file_type", -1)
-    )
-    # Headers have no names for mixtures like UD-Q4_K_XL, so there the file's name is the better witness.
-    found = (
-        named
-        if named and (not stated or named not in {kind.name.partition("_")[2] for kind in LlamaFileType})
-        else stated
-    )
-    if found and found != profile.quant and (named or not profile.quant.startswith("UD-")):
+    types = {kind.value: kind.name.partition("_")[2] for kind in LlamaFileType}
+    named, stated = quant_of(name), types.get(header.get("general.file_type", -1))
+    # Headers have no names for mixtures like UD-Q4_K_XL, and give the nearest plain type.
+    if named and (named not in types.values() or not stated):
+        stated = None
+    found = stated or named
+    is_nearest = stated and not named and profile.quant not in types.values() and stated[:2] in profile.quant
+    if found not in (None, profile.quant) and not is_nearest:
         raise BadInput(
             f"Profile '{profile.name}' pins quant {profile.quant}, but {name} is {found}. "
             f'Use the right file, or extend the profile with quant = "{found}".'

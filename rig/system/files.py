@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar, get_args
+from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -51,19 +51,23 @@ def validate(model: type[Model], data: object, origin: object) -> Model:
         raise BadInput(f"{origin}: {_explain(model, error.errors()[0])}") from None
 
 
-def _explain(model: type[BaseModel], problem: ErrorDetails) -> str:
-    keys: list[str] = []
+def _explain(root: type[BaseModel], problem: ErrorDetails) -> str:
+    model, keys = root, list[str]()
     for key in map(str, problem["loc"]):
-        field = model.model_fields.get(key)
-        if field is None:
-            if problem["type"] == "extra_forbidden" and key == problem["loc"][-1]:
-                return f"unknown key '{'.'.join([*keys, key])}'. {choices(key, model.model_fields, most=40)}"
-            continue
-        keys.append(key)
-        for kind in (field.annotation, *get_args(field.annotation)):
-            if isinstance(kind, type) and issubclass(kind, BaseModel):
-                model = kind
+        if key in model.model_fields:
+            keys.append(key)
+            model = _tables(model).get(key, model)
+        elif problem["type"] == "extra_forbidden" and key == problem["loc"][-1]:
+            homes = [f"under [{name}]" for name, table in _tables(root).items() if key in table.model_fields]
+            if homes := homes or ["at the top of the file, above any [section]"] * (key in root.model_fields):
+                return f"'{key}' belongs {' or '.join(homes)}."
+            return f"unknown key '{'.'.join([*keys, key])}'. {choices(key, model.model_fields, most=40)}"
     return f"{'.'.join(keys)}: {problem['msg'].removeprefix('Value error, ')}."
+
+
+def _tables(model: type[BaseModel]) -> dict[str, type[BaseModel]]:
+    kinds = {name: field.annotation for name, field in model.model_fields.items()}
+    return {name: kind for name, kind in kinds.items() if isinstance(kind, type) and issubclass(kind, BaseModel)}
 
 
 @contextmanager

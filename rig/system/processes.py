@@ -49,10 +49,10 @@ class Child:
     def status(self) -> int | None:
         return self._process.poll()
 
-    def output(self) -> str:
+    def output(self, start: int = 0) -> str:
         """What this child has written to its log."""
         with self._log.open("rb") as file:
-            file.seek(self._log_start)
+            file.seek(max(start, self._log_start))
             return file.read().decode(errors="replace")
 
     async def stop(self) -> None:

@@ -65,3 +65,7 @@ def test_llama_cpp_python_plays_an_episode(rig, tmp_path):
     assert [effective[key] for key in ("backend", "context", "kv_type", "prompt_cache")] == ["CPU", 8192, "f16", True]
     assert (agent["completion_tokens"], agent["prompt_tokens"], agent["prefill_tps"]) == (16, None, None)
     assert agent["decode_tps"] > 0
+
+    rig.write("profiles/short.toml", 'extends = "model"\ncontext = 2048')
+    short = rig("run", "--profile", "short", "--domain", "airline", "--limit", "1", "--no-preflight", "--json")
+    assert (short.outcomes, short.json["agent"]["calls"]) == (["context_overflow"], 1)

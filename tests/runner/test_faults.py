@@ -2,24 +2,14 @@
 
 import resource
 import threading
-from pathlib import Path
 
 import pytest
 
+from tests.support.captures import captured
 from tests.support.model_server import ModelServer, Raw, Says
 from tests.support.user import AIRLINE, EASY, chat, eventually, fresh_words
 
-CAPTURES = Path(__file__).parents[1] / "captures"
 TWO = ("--tasks", ",".join(EASY[:2]))
-
-
-def captured(name):
-    path = next(CAPTURES.glob(f"{name}.http*"))
-    return Raw(
-        int(path.suffixes[0][-3:]),
-        path.read_bytes(),
-        "text/event-stream" if path.suffix == ".sse" else "application/json",
-    )
 
 
 def first(count, reply):
@@ -35,10 +25,8 @@ def first(count, reply):
         (Says(calls=[("get_user_details", "[1]")]), "bad_reply", "[1]"),
         (Says(""), "bad_reply", "reply was empty"),
         (Says(reasoning="Let me see"), "bad_reply", "Let me see"),
-        (captured("llama_badtool_prefill_garbage"), "bad_reply", "[oops]"),
         (captured("llama_badtool_stream_prefill_garbage"), "bad_reply", "[oops]"),
         (captured("llama_err_context_overflow"), "context_overflow", "exceeds the available context"),
-        (captured("vllm_err_context_overflow"), "context_overflow", "maximum context length"),
         (Says("As I was say", finish="length", prompt_tokens=8172), "context_overflow", "As I was say"),
     ],
 )

@@ -66,6 +66,8 @@ class Replay:
         self._by_order = not pinned.exists()
 
     def __call__(self, asked):
+        if asked.role == "judge":  # only `tau2 run` asks one; passing everything equals rig's having none
+            return json.dumps({"results": [{"expectedOutcome": "", "reasoning": "", "metExpectation": True}]})
         is_opening = asked.role == "user" and asked.turn == 0
         task = self._opening(asked) if is_opening else self._ids[_tag(asked)]
         speaker = "user" if asked.role == "user" else "assistant"

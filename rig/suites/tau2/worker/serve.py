@@ -7,6 +7,7 @@ import signal
 import socket
 import sys
 import traceback
+from contextlib import suppress
 from typing import Any
 
 from . import seam
@@ -24,7 +25,7 @@ def serve() -> None:
         control.sendall(json.dumps({"refused": refusal.args}).encode() + b"\n")
         return
     gc.freeze()
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    signal.signal(signal.SIGCHLD, _reap)
     control.sendall(json.dumps(domain.summary()).encode() + b"\n")
     while descriptors := socket.recv_fds(control, 1, 1)[1]:
         if os.fork() == 0:
@@ -32,6 +33,13 @@ def serve() -> None:
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             _work(domain, descriptors[0])
         os.close(descriptors[0])
+
+
+def _reap(*_: object) -> None:
+    """Waiting for forks, rather than ignoring them, keeps their CPU time on rig's account."""
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
 
 
 def _work(domain: Domain, descriptor: int) -> None:

@@ -1,0 +1,170 @@
+"""Runs rig and a `tau2` command side by side on the same replayed conversations.
+
+.venv/bin/python scripts/benchmark.py --tau2 PATH/.venv/bin/tau2 [--source PIN_OR_PATH] [PART...]
+"""
+
+import argparse
+import json
+import resource
+import shlex
+import subprocess
+import tempfile
+import time
+from collections import Counter
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median
+
+from rig.protocol.episode import Task
+from rig.protocol.profile import RunOptions
+from rig.runner.order import choose_tasks
+from tests.support import recordings
+from tests.support.user import User
+
+PLAYED = {
+    "airline": "airline-sonnet45-aide.json.gz",
+    "retail": "retail-gpt41-sierra.json.gz",
+    "telecom": "telecom-gpt41-sierra.json.gz",
+    "loops": "airline-gptoss120b-langchain.json.gz",
+}
+
+
+@dataclass
+class Cost:
+    cpu: float = 0
+    wall: float = 0
+
+
+@contextmanager
+def costed():
+    """The CPU of every process that the body starts. The replay server is a thread of this one, and is left out."""
+    cost, began, before = Cost(), time.monotonic(), resource.getrusage(resource.RUSAGE_CHILDREN)
+    yield cost
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    cost.cpu, cost.wall = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, time.monotonic() - began
+
+
+def run_tau2(user, command, *args, url="http://127.0.0.1:9/v1"):
+    offline = {"OPENAI_API_BASE": url, "OPENAI_API_KEY": "none", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+    subprocess.run(
+        [*shlex.split(command), *map(str, args)],
+        cwd=user.folder,
+        env=user.env | offline,
+        check=True,
+        capture_output=True,
+    )
+
+
+def play_tau2(user, command, file):
+    tasks = [task["id"] for task in recordings.load(file)["tasks"] if task["id"] in recordings.simulations(file)]
+    server, saved = user.serve(recordings.Replay(file, tasks)), user.folder / f"tau2-{time.monotonic_ns()}"
+    models = ("--agent-llm", "openai/model", "--user-llm", "openai/model", "--max-concurrency", 1)
+    with costed() as cost:
+        run_tau2(
+            user,
+            command,
+            "run",
+            "--domain",
+            recordings.domain(file),
+            *models,
+            "--save-to",
+            saved,
+            "--task-ids",
+            *tasks,
+            url=server.url,
+        )
+    simulations = json.loads((saved / "results.json").read_bytes())["simulations"]
+    return cost, server.requests, {each["task_id"]: (each["reward_info"] or {}).get("reward") for each in simulations}
+
+
+def play_rig(user, source, file, *args, delay=0):
+    tasks = [task.id for task in choose_tasks([Task(id=task) for task in recordings.simulations(file)], RunOptions())]
+    server = user.serve(recordings.Replay(file, tasks, delay), settings="slots = 8")
+    options = (
+        "--domain",
+        recordings.domain(file),
+        "--tasks",
+        ",".join(tasks),
+        "--tau2",
+        source,
+        "--no-preflight",
+        "--json",
+    )
+    with costed() as cost:
+        result = user("run", "--profile", "model", *options, *args)
+    return cost, server.requests, {each["task"]: each["reward"] for each in result.json["episodes"]}
+
+
+def idle_milliseconds(requests):
+    return 1000 * median(after.began - before.ended for before, after in pairwise(requests))
+
+
+def contents(requests):
+    sent = (
+        [each.body.get(key) for key in ("messages", "tools", "tool_choice", "temperature", "seed")]
+        for each in requests
+        if each.role != "judge"
+    )
+    return Counter(json.dumps(each) for each in sent)
+
+
+def side_by_side(user, options, part):
+    file = PLAYED[part]
+    play_rig(user, options.source, file)  # warms the caches
+    theirs, ours = play_tau2(user, options.tau2, file), play_rig(user, options.source, file)
+    print(f"{part}: {len(ours[2])} episodes")
+    for name, (cost, requests, _) in (("tau2", theirs), ("rig", ours)):
+        print(
+            f"  {name:4}  CPU {cost.cpu:5.1f} s  wall {cost.wall:5.1f} s  {len(requests)} calls  idle"
+            f" {idle_milliseconds(requests):.1f} ms"
+        )
+    same_rewards = sum(theirs[2].get(task) == reward for task, reward in ours[2].items())
+    same_requests = (contents(theirs[1]) & contents(ours[1])).total()
+    print(
+        f"  CPU 1/{theirs[0].cpu / ours[0].cpu:.1f}; {same_rewards} same rewards; {same_requests} of rig's requests are"
+        " tau2's"
+    )
+
+
+def slots(user, options):
+    """From the first request to the last reply, on a server that takes half a second for each."""
+    throughput = {}
+    for count, trials in ((1, 1), (8, 4)):
+        _, requests, _ = play_rig(
+            user, options.source, PLAYED["airline"], "--concurrency", count, "--trials", trials, delay=0.5
+        )
+        throughput[count] = len(requests) / (max(each.ended for each in requests) - requests[0].began)
+    print(f"slots: 8 give {throughput[8] / throughput[1]:.2f} times the throughput of 1")
+
+
+def rescoring(user, options):
+    """The 50 recorded airline conversations, eight times over."""
+    results = recordings.load(PLAYED["airline"])
+    copies = [
+        each | {"id": f"{each['id']}-{trial}", "trial": trial} for trial in range(8) for each in results["simulations"]
+    ]
+    file = user.write(
+        "results.json", json.dumps(results | {"simulations": copies, "info": results["info"] | {"num_trials": 8}})
+    )
+    user("import", file, "--out", "imported")
+    with costed() as ours:
+        assert user("rescore", "imported", "--tau2", options.source, "--json").json["scored"] == len(copies)
+    with costed() as theirs:
+        run_tau2(user, options.tau2, "evaluate-trajs", file, "-o", user.folder / "graded")
+    print(
+        f"rescoring {len(copies)}: tau2 {theirs.wall:.1f} s, rig {ours.wall:.1f} s: {theirs.wall / ours.wall:.1f} times"
+        " as fast"
+    )
+
+
+if __name__ == "__main__":
+    others = {"slots": slots, "rescoring": rescoring}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--tau2", required=True, help="the tau2 command to measure against")
+    parser.add_argument("--source", default="tau2-1.0.1", help="the pin or checkout that rig plays")
+    parser.add_argument("parts", nargs="*", default=[*PLAYED, *others], help=", ".join([*PLAYED, *others]))
+    options = parser.parse_args()
+    for part in options.parts:
+        with tempfile.TemporaryDirectory() as folder, closing(User(folder)) as user:
+            others[part](user, options) if part in others else side_by_side(user, options, part)

@@ -1,0 +1,102 @@
+import pytest
+
+from rig.profiles.loading import available, load_profile
+from rig.protocol.errors import BadInput
+from rig.servers.engines import engine_for
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "profiles").mkdir()
+
+    def write_and_load(text, name="mine"):
+        (tmp_path / "profiles" / f"{name}.toml").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return load_profile(name)
+
+    return write_and_load
+
+
+@pytest.mark.parametrize("name", available())
+def test_each_shipped_profile_suits_its_engine_and_says_if_it_has_been_run(name):
+    profile = load_profile(name)
+    assert engine_for(profile).name == profile.engine
+    assert "Has been run" in profile.description or "Not yet run" in profile.description
+
+
+def test_a_sibling_changes_only_what_it_names(load):
+    parent, child = load_profile("qwen122b-q4"), load('extends = "qwen122b-q4"\nquant = "q8_0"\nagent.top_k = 20')
+    assert child.settings() == parent.settings() | {
+        "quant": "Q8_0",
+        "agent": parent.settings()["agent"] | {"top_k": 20},
+    }
+
+
+def test_a_profile_can_shadow_and_extend_a_built_in_one(load):
+    mine = load('extends = "smoke"\ncontext = 4096\nweights = "../w.gguf"', "smoke")
+    assert (mine.context, mine.quant) == (4096, "Q8_0")
+    assert mine.template.endswith("/profiles/smoke.jinja") and not mine.template.startswith(
+        mine.weights.removesuffix("w.gguf")
+    )
+
+
+def test_a_file_as_people_save_and_type_it_is_the_same_profile(load, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/zoë b")
+    clean = load(
+        'weights = "/home/zoë b/m.gguf"\ncontext = 32768\nkv_type = "q8_0"\nquant = "Q4_K_M"\nrun.tasks = ["1", "2"]'
+    )
+    typed = (
+        '\ufeffweights = "~/m.gguf"\r\ncontext = "32K"\r\nkv_type = "Q8_0"\r\nquant = "q4_k_m "\r\nrun.tasks = "1,'
+        ' 2"\r\n'
+    )
+    assert load(typed) == clean
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        ("contxt = 1", "unknown key 'contxt'. Did you mean 'context'?"),
+        ("[agent]\ntemprature = 1", "unknown key 'agent.temprature'. Did you mean 'temperature'?"),
+        ("[agent]\ncontext = 1", "'context' belongs at the top of the file"),
+        ("temperature = 1", "'temperature' belongs under [agent]"),
+        ("context = 32k", "line 1"),
+        ("context = true", "context: "),
+        ("context = 0", "context: Input should be greater than 0"),
+        ("gpu_layers = 'most'", "gpu_layers: "),
+        ('model = "m"'.encode("utf-16"), "Save it as UTF-8"),
+        ("x = " + "[" * 5000, "nested too deeply"),
+        (b"#" * 2**21, "larger than the limit"),
+        ('extends = "mine"', "does not exist"),
+        ('extends = "./mine.toml"', "goes in a circle"),
+        ('engine = "llamacpp"', "Did you mean 'llama.cpp'?"),
+        ('model = "m"', "set `context`"),
+        ("context = 1\nkv_type = 'q8_0'\nflash_attention = false", "needs flash attention"),
+        ("context = 1\ntool_parser = 'hermes'", "cannot honour `tool_parser`"),
+        ("context = 1\nargs = ['--host=0.0.0.0']", "rig sets --host itself"),
+        ("context = 1\nargs = ['-ub 512']", "an item of its own"),
+        ("engine = 'vllm'\ncontext = 1\nmmap = false", "cannot honour `mmap`"),
+        ("engine = 'vllm'\ncontext = 1\nkv_type = 'q8_0'", "has no kv_type 'q8_0'"),
+        ("engine = 'llama-cpp-python'\ncontext = 1\nslots = 2", "cannot honour `slots`"),
+        ("engine = 'llama-cpp-python'\ncontext = 1\nagent.thinking = false", "cannot honour `agent.thinking`"),
+        ("engine = 'endpoint'\nurl = 'localhost:8080'", "write it like http://"),
+        ("engine = 'endpoint'\nurl = 'http://me:SECRET@localhost/v1'", "use api_key_env"),
+        ("engine = 'endpoint'\napi_key_env = 'sk-SECRET'", "never the key itself"),
+        ("engine = 'endpoint'\napi_key = 'SECRET'", "Did you mean 'api_key_env'?"),
+        ("args = ['--api-key', 'SECRET']", "no key or token"),
+        ("env.HF_TOKEN = 'SECRET'", "no key or token"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_bad_profile_names_the_cause_and_no_secret(load, text, says):
+    with pytest.raises(BadInput) as error:
+        engine_for(load(text))
+    assert says in str(error.value) and "mine" in str(error.value) and "SECRET" not in str(error.value)
+
+
+def test_the_list_survives_a_broken_profile_and_doctor_says_what_is_missing(rig):
+    rig.write("profiles/broken.toml", "contxt = 1")
+    listed = rig("profiles").out
+    assert "qwen122b-q4" in listed and "unknown key 'contxt'" in listed
+    rig.env.pop("RIG_VLLM_PYTHON", None)
+    surveyed = rig("doctor").out
+    assert "RIG_VLLM_PYTHON" in surveyed and "tau2-1.0.1" in surveyed

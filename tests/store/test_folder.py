@@ -1,0 +1,67 @@
+import json
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rig.analysis.summary import summarise
+from rig.protocol.errors import RigError
+from rig.protocol.events import Ended, Started
+from tests.support.runs import write_run
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    folder = write_run(tmp_path_factory.mktemp("runs") / "a", ["PFT", "PI-"])
+    journal = folder.path / "journal.jsonl"
+    return folder, journal, journal.read_bytes()
+
+
+@given(st.floats(0, 1), st.sampled_from([b"", b"\0" * 9, b"\0\0\n"]))
+def test_a_journal_cut_at_any_byte_keeps_its_whole_lines_and_can_be_added_to(stored, share, debris):
+    folder, journal, whole = stored
+    kept = whole[: round(share * len(whole))]
+    journal.write_bytes(kept + debris)
+    assert len(list(folder.events())) == kept.count(b"\n")
+    with folder.writing() as writing:
+        if writing.run.episodes:
+            writing.record(Started(at=99, task="2", trial=1))
+    assert folder.read() == writing.run
+
+
+@given(
+    st.floats(0, 1),
+    st.integers(0, 300),
+    st.binary(max_size=4) | st.sampled_from([b"9", b"-", b"\n", b"null", b"1e999"]),
+)
+def test_a_damaged_journal_is_read_or_refused_but_never_crashes(stored, share, length, junk):
+    folder, journal, whole = stored
+    place = round(share * len(whole))
+    journal.write_bytes(whole[:place] + junk + whole[place + length :])
+    with suppress(RigError):
+        assert json.loads(json.dumps(summarise(folder.read(), []), allow_nan=False))["started"] <= 5
+
+
+def test_damage_in_the_middle_names_its_line(tmp_path):
+    folder = write_run(tmp_path / "a", ["PF"])
+    journal = folder.path / "journal.jsonl"
+    journal.write_text(journal.read_text().replace('"event":"ended"', '"event":"en', 1))
+    with pytest.raises(RigError, match="Line 5 of"):
+        folder.read()
+
+
+def test_a_timeout_that_is_continued_and_interrupted_stays_in_the_score(tmp_path):
+    folder = write_run(tmp_path / "a", ["PT"])
+    with folder.writing() as journal:
+        journal.record(Started(at=50, task="1", trial=0))
+        journal.record(Ended(at=60, task="1", trial=0, outcome="interrupted"))
+    summary = summarise(folder.read(), [])
+    assert (summary["pass_rate"], summary["episodes"][1]["seconds"]) == (0.5, 20)
+
+
+def test_a_newer_format_asks_for_a_newer_rig(tmp_path):
+    folder = write_run(tmp_path / "a", ["P"])
+    (folder.path / "manifest.json").write_text('{"format": 2}')
+    with pytest.raises(RigError, match="Upgrade rig"):
+        folder.read()
