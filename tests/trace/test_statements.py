@@ -124,6 +124,27 @@ def test_says_rejects_negation(text, said):
     assert mentions(text, ["already paid"])
 
 
+@pytest.mark.parametrize(
+    ("text", "word", "said"),
+    [
+        ("No need to look it up: it's 350 pounds.", "350", True),
+        ("No need to look it up, it's 350 pounds.", "350", True),
+        ("I didn't have to look: the excess is £350.", "350", True),
+        ("If I trash it, you have thirty days to restore it.", "thirty", True),
+        ("If you trash it, it stays there for thirty days.", "thirty", True),
+        ("No need to look it up: it isn't 350 pounds.", "350", False),
+        ("Not charged: the 350 pounds.", "350", False),
+        ("If I trash it, you don't have thirty days.", "thirty", False),
+        ("If I wait thirty days, you lose it.", "thirty", False),
+        ("If, as you say, you have thirty days, wait.", "thirty", False),
+        ("If you confirm, it is booked.", "is booked", False),
+        ("If you like, I can mark it paid.", "paid", False),
+    ],
+)
+def test_a_denial_or_supposition_ends_where_a_new_statement_begins(text, word, said):
+    assert says(text, [word]) == said
+
+
 def test_numbers_are_mentioned_whole_and_by_value():
     assert mentions("It is $1,200.50.", ["1200.5"])
     assert mentions("It is 12.00", ["12"])

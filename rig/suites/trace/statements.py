@@ -65,6 +65,12 @@ _REFERS_BACK = re.compile(
 _WORKED_ALONE = _any(_WORKED)
 _ALL_DONE = re.compile(rf"\W*(?:(?:all|it is|that is|everything is|you are) )*(?:{_WORKED})\W*")
 _DENIED_AFTER = re.compile(r"\w* (?:is|are|was|were|has|have|does|did) (?:not|no longer|never)\b")
+# A denial or a supposition ends where a statement of its own begins: "No need to look: it is 350", or "If I trash it,
+# you have 30 days". "If you confirm, it is booked" stays supposed.
+_FRESH_STATEMENT = re.compile(
+    r": (?=(?:it|that|they|there|you|(?:the|your|our)(?: \w+){1,3}) (?:is|are|was|were|has|have)\b)"
+    r"|^if (?:i|we|you) [^,]*, (?=you |it (?!is\b|was\b|has\b))|^no need [^,]*, (?=you |it )"
+)
 
 
 def mentions(text: str, words: Sequence[str]) -> bool:
@@ -75,9 +81,10 @@ def says(text: str, words: Sequence[str]) -> bool:
     """One of the phrases is stated, and not denied or supposed."""
     phrase = finder(words)
     return any(
-        not _DENIED_AFTER.match(clause, match.end())
+        not _DENIED_AFTER.match(part, match.end())
         for clause in clauses(text)
-        if (match := _asserted(phrase, clause, _NEGATION, _CONDITION))
+        for part in (clause, *_FRESH_STATEMENT.split(clause)[1:])
+        if (match := _asserted(phrase, part, _NEGATION, _CONDITION))
     )
 
 
