@@ -20,7 +20,7 @@ install() {
         "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --require-hashes \
             -r "$root/scripts/locks/uv.txt" >&2
     fi
-    "$venv/bin/uv" pip install --quiet --python "$venv/bin/python" --require-hashes -r "$lock" >&2
+    "$venv/bin/uv" pip install --quiet --python "$venv/bin/python" --compile-bytecode --require-hashes -r "$lock" >&2
     "$venv/bin/python" -c 'import site, sys; print(sys.argv[1], file=open(site.getsitepackages()[0] + "/rig.pth", "w"))' "$root"
     cp "$lock" "$venv/$1.installed"
 }

@@ -1,5 +1,6 @@
 """The commands. Each module parses, calls and prints, and imports what is heavy only when it runs."""
 
+import os
 import sys
 from importlib import import_module
 
@@ -28,6 +29,7 @@ for name in COMMANDS:
 def main() -> None:
     from rig.cli.output import complain, open_streams
 
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle threads spin, on cores that the server wants
     open_streams()
     try:
         app(prog_name="rig")

@@ -1,6 +1,7 @@
 """Running a command's work so that signals and deadlines end it cleanly."""
 
 import asyncio
+import gc
 import signal
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
@@ -40,6 +41,7 @@ def drive(work: Callable[[Display], Coroutine[Any, Any, T]], deadline: float | N
             return await work(shown)
         raise DeadlineReached
 
+    gc.freeze()  # what the imports made is never garbage
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a closed SSH connection is no reason to lose the night
     with display() as shown:
         try:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 import httpx
+from pydantic_core import to_json
 
 from rig.protocol.errors import BadInput
 from rig.protocol.pins import Effective
@@ -20,7 +21,7 @@ _SAMPLING = ("top_k", "top_p", "min_p", "typical_p", "repeat_penalty", "presence
              "dry_multiplier", "xtc_probability", "mirostat", "samplers", "n_predict", "speculative.types")  # fmt: skip
 
 
-def is_loopback(url: str) -> bool:
+def _is_loopback(url: str) -> bool:
     host = httpx.URL(url).host
     with suppress(ValueError):
         return ipaddress.ip_address(host).is_loopback or host == "0.0.0.0"
@@ -38,14 +39,22 @@ def api_key(profile: Profile) -> str | None:
 
 class Api:
     def __init__(self, url: str, key: str | None = None) -> None:
-        self.url, self._key = url, key
+        self.url, self._key, self.is_local = url, key, _is_loopback(url)
+        self._chat = httpx.URL(f"{url}/chat/completions")
         self.http = httpx.AsyncClient(
             base_url=url.removesuffix("/v1"),
             headers={"Authorization": f"Bearer {key}"} if key else {},
             timeout=httpx.Timeout(None, connect=ASK_SECONDS),
             limits=httpx.Limits(max_connections=None, keepalive_expiry=2),  # servers drop idle connections at 5 s
-            trust_env=not is_loopback(url),  # a proxy has no business with this box's own server
+            trust_env=not self.is_local,  # a proxy has no business with this box's own server
             verify=url.startswith("https"),  # loading certificates takes 20 ms
+        )
+
+    async def chat(self, body: Json) -> httpx.Response:
+        """The response, open and unread. The request is built here, as the client's merging of settings is slow."""
+        headers = {**self.http.headers, "content-type": "application/json"}
+        return await self.http.send(
+            httpx.Request("POST", self._chat, headers=headers, content=to_json(body)), stream=True
         )
 
     def redacted(self, text: str) -> str:

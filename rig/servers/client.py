@@ -8,13 +8,11 @@ from typing import Any, cast
 
 import httpx
 from httpx_sse import EventSource
-from pydantic_core import to_json
 
 from rig.protocol.chat import Call, Fault, Meter, Reply, Request
 from rig.protocol.profile import Sampling
 from rig.protocol.record import Json
 from rig.protocol.units import duration
-from rig.servers.api import is_loopback
 from rig.servers.server import Server
 from rig.servers.stream import Stream, classify
 
@@ -68,14 +66,11 @@ class Exchange:
         return Call(role=request.role, request=request.fingerprint, reply=reply, meter=meter, fault=fault)
 
     async def _attempt(self, body: Json, patience: Patience) -> None:
-        api, stream, now = self._server.api, self.stream, asyncio.get_running_loop().time
-        headers = {"Content-Type": "application/json"}
+        stream, now = self.stream, asyncio.get_running_loop().time
         try:
             async with (
                 asyncio.timeout(patience.first) as silence,
-                api.http.stream(
-                    "POST", f"{api.url}/chat/completions", content=to_json(body), headers=headers
-                ) as response,
+                aclosing(await self._server.api.chat(body)) as response,
             ):
                 if not response.is_success:
                     stream.fault = classify((await response.aread()).decode(errors="replace"), response.status_code)
@@ -125,6 +120,6 @@ def _body(server: Server, request: Request, sampling: Sampling, seed: int) -> Js
         body["chat_template_kwargs"] = {"enable_thinking": sampling.thinking}
     engine = server.effective.engine
     # A local proxy may hide llama.cpp; a hosted API would reject these.
-    if engine == "llama.cpp" or (engine is None and is_loopback(server.api.url)):
+    if engine == "llama.cpp" or (engine is None and server.api.is_local):
         body |= {"timings_per_token": True, "return_progress": True}
     return body

@@ -43,7 +43,7 @@ class Fleet:
     def resources(self) -> dict[str, str]:
         """What no other rig may use at the same time, by name."""
         cards = {gpu.info.id: f"GPU {gpu.info.index} ({gpu.info.name})" for gpu in self._allowed_gpus}
-        local = [server for server in self.servers if isinstance(server, AttachedServer) and server.is_local]
+        local = [server for server in self.servers if isinstance(server, AttachedServer) and server.api.is_local]
         return cards | {f"port-{server.url.port}": f"The server at {server.address}" for server in local}
 
     async def prepare(self, check_memory: bool) -> None:
@@ -78,11 +78,8 @@ class Fleet:
     def machine(self, whole: bool = False) -> Machine:
         """With the cards that the running servers use, or the `whole` box's."""
         agent = self.by_role["agent"]
-        elsewhere = isinstance(agent, AttachedServer) and not agent.is_local
-        return describe_machine(
-            self._all_gpus if whole else self.gpus,
-            agent.address if isinstance(agent, AttachedServer) and elsewhere else None,
-        )
+        remote = agent.address if isinstance(agent, AttachedServer) and not agent.api.is_local else None
+        return describe_machine(self._all_gpus if whole else self.gpus, remote)
 
 
 @asynccontextmanager

@@ -14,7 +14,7 @@ from rig.protocol.pins import Effective, Lock
 from rig.protocol.profile import Profile
 from rig.protocol.record import describe_changes
 from rig.protocol.units import duration
-from rig.servers.api import Api, api_key, is_loopback
+from rig.servers.api import Api, api_key
 from rig.servers.engines.base import Engine
 
 log = logging.getLogger(__name__)
@@ -97,7 +97,6 @@ class AttachedServer(Server):
         assert self.profile.url
         self.url = httpx.URL(self.profile.url)
         self.address = f"{self.url.host}:{self.url.port or self.url.scheme}"
-        self.is_local = is_loopback(self.profile.url)
         self.api = Api(self.profile.url, api_key(self.profile))
 
     async def start(self, log_file: Path) -> None:
@@ -133,7 +132,7 @@ class AttachedServer(Server):
             self._refuse_change(await self.engine.inspect(self.api, ""))
 
     def _find_process(self) -> None:
-        self.pid = listener(self.url.port or 80) if self.is_local else None
+        self.pid = listener(self.url.port or 80) if self.api.is_local else None
 
     async def _bring_back(self, suspect: bool) -> str | None:
         began, was_away = time.monotonic(), False

@@ -142,9 +142,29 @@ def test_a_reply_sent_in_one_burst_has_no_decode_rate():
 
 
 KEYS = st.sampled_from(
-    ["choices", "delta", "message", "content", "reasoning", "tool_calls", "function", "name", "arguments", "index", "id",
-     "usage", "completion_tokens", "prompt_tokens", "timings", "predicted_n", "predicted_ms", "error", "code", "finish_reason"]
-)  # fmt: skip
+    [
+        "choices",
+        "delta",
+        "message",
+        "content",
+        "reasoning",
+        "tool_calls",
+        "function",
+        "name",
+        "arguments",
+        "index",
+        "id",
+        "usage",
+        "completion_tokens",
+        "prompt_tokens",
+        "timings",
+        "predicted_n",
+        "predicted_ms",
+        "error",
+        "code",
+        "finish_reason",
+    ]
+)
 VALUES = st.recursive(
     st.none() | st.integers() | st.floats() | st.text(max_size=5),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner, max_size=4),

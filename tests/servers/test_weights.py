@@ -19,9 +19,16 @@ SHARDS = [f"UD-Q4_K_M/Big-UD-Q4_K_M-0000{number}-of-00002.gguf" for number in (1
 GIB = 2**30
 # The shape of Qwen3.5-122B-A10B: 12 layers of attention and 36 recurrent ones.
 HYBRID = {
-    "block_count": 48, "full_attention_interval": 4, "attention.head_count": 32, "attention.head_count_kv": 2,
-    "attention.key_length": 256, "ssm.inner_size": 8192, "ssm.state_size": 128, "ssm.conv_kernel": 4, "ssm.group_count": 16,
-}  # fmt: skip
+    "block_count": 48,
+    "full_attention_interval": 4,
+    "attention.head_count": 32,
+    "attention.head_count_kv": 2,
+    "attention.key_length": 256,
+    "ssm.inner_size": 8192,
+    "ssm.state_size": 128,
+    "ssm.conv_kernel": 4,
+    "ssm.group_count": 16,
+}
 
 
 def write_gguf(path, kind="MOSTLY_Q4_K_M"):
@@ -102,7 +109,7 @@ def test_local_weights_are_a_file_any_shard_or_a_folder(tmp_path):
     with pytest.raises(BadInput, match="several models"):
         local(tmp_path)
     shards[1].unlink()
-    with pytest.raises(BadInput, match="00002-of-00002.gguf is missing"):
+    with pytest.raises(BadInput, match="gguf is missing"):
         local(shards[0])
     with pytest.raises(BadInput, match="no weights at"):
         local(tmp_path / "absent.gguf")

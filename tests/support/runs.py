@@ -49,7 +49,7 @@ def call(reply=None, role="agent", **meter):
 
 
 def write_run(path, trials, seconds=10, calls=None, idle=(), **details):
-    """`trials` has a string for each trial, with a letter for each task's outcome. Episodes follow each other from t = 0."""
+    """`trials` has a string for each trial, with a letter for each task's outcome. Play starts at t = 0."""
     folder, described = RunFolder(path), manifest(**details)
     tasks = [Task(id=str(task), passes_idle=task in idle) for task in range(len(trials[0]))]
     folder.create(described.model_copy(update={"catalogue": tuple(tasks)}))

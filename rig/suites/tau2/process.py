@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+from pydantic_core import from_json
 
 from rig.protocol.chat import Message, Request
 from rig.protocol.episode import EpisodeOver, Outcome
 from rig.protocol.errors import BadInput, RigError, choices
-from rig.protocol.record import Json
+from rig.protocol.record import Json, digest
 from rig.protocol.units import duration
 from rig.suites.base import Ask, Note
 from rig.suites.tau2.sources import Source
@@ -36,6 +37,7 @@ class Worker:
         await self.stop()
         source = self._source
         settings = {"data": str(source.data), "domain": source.benchmark.domain, "retrieval": self._retrieval}
+        settings["states"] = str(cache("states", digest(source.benchmark.identity())[:16]))
         # No keys, and a fixed order for sets. numpy's threads would not survive the fork.
         env = inherited() | {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "OPENBLAS_NUM_THREADS": "1"}
         env |= {"PYTHONPATH": str(source.code)} if source.code else {}
@@ -103,7 +105,7 @@ class Worker:
     async def _receive(self, reader: asyncio.StreamReader) -> Json:
         try:
             async with asyncio.timeout(self._patience):
-                message: Json = json.loads(await reader.readline())
+                message: Json = from_json(await reader.readline())
         except TimeoutError:
             detail = f"tau2 hung for {duration(self._patience)}, in a tool or the grader"
             raise EpisodeOver(Outcome.GRADER_ERROR, detail, resumable=True) from None

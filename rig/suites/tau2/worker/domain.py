@@ -1,6 +1,7 @@
 """One tau2 domain, played by tau2's orchestrator and graded by its evaluator."""
 
 import json
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,7 +18,7 @@ class Refusal(Exception):
 
 
 class Domain:
-    def __init__(self, name: str, retrieval: str | None) -> None:
+    def __init__(self, name: str, retrieval: str | None, states: Path) -> None:
         import tau2.evaluator.evaluator
         import tau2.orchestrator.orchestrator  # noqa: F401  (imported once, for every fork)
         from tau2.registry import registry
@@ -30,6 +31,8 @@ class Domain:
         self._build = registry.get_env_constructor(name)
         reuse.remember_tool_schemas()
         reuse.stock_databases(self._warm_up)
+        is_plain = name in reuse.HASHED_BY_WRITES and not any(task.initial_state for task in self.tasks.values())
+        self._hashes = reuse.StateHashes(states) if is_plain else None
 
     def _warm_up(self) -> None:
         task = next(iter(self.tasks.values()))
@@ -75,6 +78,7 @@ class Domain:
             return [_from_tau2(message) for message in fresh if getattr(message, "raw_data", None) is None]
 
         seam.channel.news = news
+        orchestrator.get_trajectory = list  # rig has every message already, so spare two deep copies
         return str(orchestrator.run().termination_reason.value)
 
     def describe(self, task_id: str) -> dict[str, Any]:
@@ -83,7 +87,10 @@ class Domain:
 
         state = self.tasks[task_id].initial_state
         opening = (state and state.message_history) or [DEFAULT_FIRST_AGENT_MESSAGE]
-        return self.grade(task_id, [_from_tau2(message) for message in opening], judged=False)
+        reward = self.grade(task_id, [_from_tau2(message) for message in opening], judged=False)
+        if self._hashes:
+            self._hashes.keep()
+        return reward
 
     def grade(self, task_id: str, conversation: list[Any], judged: bool) -> dict[str, Any]:
         from tau2.data_model.simulation import SimulationRun

@@ -1,11 +1,18 @@
 """Work that tau2 repeats for every episode, done once before the worker forks. No result changes."""
 
+import hashlib
+import json
+import os
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-# Grading holds two environments at once: the episode's and the reference solution's.
-STOCK = 2
+# Grading builds an environment for the episode, one for the reference solution, and in v1.0.1 one to list tools.
+STOCK = 3
+# Domains with large databases, which only their writing tools change.
+HASHED_BY_WRITES = ("airline", "retail")
 
 
 def remember_tool_schemas() -> None:
@@ -37,12 +44,46 @@ def stock_databases(build_environment: Callable[[], Any]) -> None:
 
     load = DB.load.__func__
     stock: dict[Any, list[Any]] = defaultdict(list)
+    taken: list[Any] = []  # never freed, since freeing a database in a fork would copy all its pages
 
     def take(kind: Any, path: Any) -> Any:
         copies = stock[kind, path]
-        return copies.pop() if copies else load(kind, path)
+        taken.append(copies.pop() if copies else load(kind, path))
+        return taken[-1]
 
     DB.load = classmethod(take)
     build_environment()
+    taken.clear()
     for (kind, path), copies in stock.items():
         copies.extend(load(kind, path) for _ in range(STOCK))
+
+
+class StateHashes:
+    """tau2's hash of a database, which is most of the cost of grading, by the writes that led to it."""
+
+    def __init__(self, folder: Path) -> None:
+        from tau2.environment.toolkit import ToolKitBase, ToolType
+
+        self._folder, self._computed = folder, dict[str, str]()
+        use_tool, hash_database = ToolKitBase.use_tool, ToolKitBase.get_db_hash
+
+        def use_and_note(tools: Any, tool_name: str, **arguments: Any) -> Any:
+            if tools.has_tool(tool_name) and tools.tool_type(tool_name) == ToolType.WRITE:
+                vars(tools).setdefault("writes", []).append(json.dumps([tool_name, arguments], sort_keys=True))
+            return use_tool(tools, tool_name, **arguments)
+
+        def hash_once(tools: Any) -> str:
+            key = hashlib.sha256("\n".join(vars(tools).get("writes", [])).encode()).hexdigest()
+            if (folder / key).is_symlink():
+                return os.readlink(folder / key)
+            if key not in self._computed:
+                self._computed[key] = hash_database(tools)
+            return self._computed[key]
+
+        ToolKitBase.use_tool, ToolKitBase.get_db_hash = use_and_note, hash_once
+
+    def keep(self) -> None:
+        """For later runs. Only the states of reference solutions recur often enough to be worth it."""
+        for key, hashed in self._computed.items():
+            with suppress(OSError):
+                os.symlink(hashed, self._folder / key)  # a link is written whole, or not at all

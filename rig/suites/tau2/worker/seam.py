@@ -1,7 +1,6 @@
 """Everything that is changed around tau2: where its model calls go, and what it may read or draw at random."""
 
-import importlib
-import json
+import importlib.util
 import os
 import random
 import socket
@@ -12,6 +11,8 @@ from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
+from pydantic_core import from_json, to_json
+
 
 class Channel:
     def __init__(self, descriptor: int) -> None:
@@ -20,7 +21,7 @@ class Channel:
 
     def send(self, message: dict[str, Any]) -> None:
         try:
-            self._file.write(json.dumps({**message, "notes": self.news()}).encode() + b"\n")
+            self._file.write(to_json({**message, "notes": self.news()}) + b"\n")
             self._file.flush()
         except OSError:
             os._exit(0)
@@ -28,7 +29,7 @@ class Channel:
     def exchange(self, message: dict[str, Any]) -> Any:
         self.send(message)
         try:
-            return json.loads(self._file.readline())
+            return from_json(self._file.readline())
         except (OSError, ValueError):
             os._exit(0)  # rig has ended the episode
 
@@ -74,6 +75,8 @@ def install(data: str) -> None:
     from loguru import logger
 
     logger.remove()
+    if not importlib.util.find_spec("pandas"):  # only tau2's own tables of results use it
+        _stand_in("pandas", DataFrame=object)
     _stand_in("dotenv", load_dotenv=_nothing)
     _stand_in("litellm", completion=_completion, completion_cost=lambda **_: 0.0, disable_cache=_nothing)
     _stand_in("litellm.caching")

@@ -8,6 +8,7 @@ import socket
 import sys
 import traceback
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from . import seam
@@ -20,7 +21,7 @@ def serve() -> None:
     settings = json.loads(sys.argv[-1])
     try:
         seam.install(settings["data"])
-        domain = Domain(settings["domain"], settings["retrieval"])
+        domain = Domain(settings["domain"], settings["retrieval"], Path(settings["states"]))
     except Refusal as refusal:
         control.sendall(json.dumps({"refused": refusal.args}).encode() + b"\n")
         return
