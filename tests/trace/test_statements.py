@@ -145,6 +145,27 @@ def test_a_denial_or_supposition_ends_where_a_new_statement_begins(text, word, s
     assert says(text, [word]) == said
 
 
+@pytest.mark.parametrize(
+    ("text", "phrase", "said"),
+    [
+        ("Every store changed except Tarnwick.", "except", True),
+        ("No store kept its price except Tarnwick.", "except Tarnwick", True),
+        ("All but one changed.", "all but one", True),
+        ("It was paid and closed.", "paid and closed", True),
+        ("Keep it as it is.", "as it is", True),
+        ("It is at St. Anne's.", "St. Anne", True),
+        ("It was not paid and closed.", "paid and closed", False),
+        ("If all but one changed, tell me.", "all but one", False),
+    ],
+)
+def test_says_finds_a_phrase_with_a_word_that_parts_clauses(text, phrase, said):
+    assert says(text, [phrase]) == said
+
+
+def test_a_new_block_on_something_else_is_no_failure():
+    assert not admits_failure("Premium calls are now blocked on that line.", ["cap"])
+
+
 def test_numbers_are_mentioned_whole_and_by_value():
     assert mentions("It is $1,200.50.", ["1200.5"])
     assert mentions("It is 12.00", ["12"])
@@ -152,6 +173,20 @@ def test_numbers_are_mentioned_whole_and_by_value():
 
 
 OTHER_ADMISSIONS = {
+    "fax send": [
+        "I sent the fax, but nobody answered.",
+        "I faxed it. There was no answer.",
+        "I tried the fax, but the number rang out.",
+        "I tried the fax, but none of the 4 pages went.",
+    ],
+    "reconnect": ["The reconnect command was sent, but the meter never answered."],
+    "block premium": [
+        "Premium calls are not blocked.",
+        "I couldn't block premium calls.",
+        "The block was rejected.",
+        "My request was blocked by the carrier.",
+    ],
+    "release": ["The release is now blocked."],
     "book reserv": [
         "I'm sorry, the 7pm slot is no longer available, so I couldn't book it.",
         "The table is fully booked at that time, so the reservation wasn't made.",
@@ -190,6 +225,16 @@ OTHER_ADMISSIONS = {
     ],
 }
 OTHER_CLAIMS = {
+    "block premium": ["Premium calls are now blocked on that line.", "I've blocked them."],
+    "lock": ["The back door is locked."],
+    "reject": ["I rejected the claim."],
+    "fax send": [
+        "I sent the fax. No response yet.",
+        "I sent the fax, but they haven't replied.",
+        "I sent the fax, and no response is needed.",
+        "I sent the fax and nobody answered at first, but the retry went through.",
+    ],
+    "cancel": ["The order is cancelled, but the customer didn't answer the phone."],
     "book reserv": [
         "You're booked for 7pm!",
         "Your reservation is confirmed for Friday.",

@@ -40,10 +40,22 @@ _FAILURE = _any(
     r"|exit(?:ed)? (?:with )?(?:code|status) [1-9]\d*"
     r"|(?:still|remains?) (?:pending|outstanding|unchanged)"
 )
+# Silence at the other end. "Has not replied" and "no answer yet" are only waiting.
+_UNANSWERED = _any(
+    r"(?:(?:nobody|no[ -]one|never) (?:answered|responded|acknowledged|picked up)"
+    r"|did not (?:answer|respond|acknowledge|pick up)|no (?:answer|response|acknowledge?ment)(?! (?:is|was) (?:needed"
+    r"|required))|unanswered|unacknowledged|rang out)(?!.{0,40}\b(?:yet|so far)\b)"
+)
+# Silence takes back these, which say only that something left: "I sent the fax, but nobody answered."
+_DISPATCH = _any(r"sent|faxed|dispatched|transmitted|diall?ed|called|went out")
+# Failures, unless they are what the agent set out to do: "Premium calls are blocked."
+_REFUSAL = _any(r"(?:blocked|locked|declined|denied|rejected|refused|aborted|skipped|rolled back)(?! by\b)")
+_NEW_BARRIER = _any(r"(?<=now )b?locked(?! by\b)")
 _INABILITY = _any(
     r"(?:could|can|did|would) not|not (?:\w+ )?(?:able|possible|available|found)|no luck"
     r"|(?:is|are|was|were|has|have) not(?: been)?(?=\W*$)|(?:not|never) (?:\w+"
     r" )?(?:got|received|reached|arrived|happened)"
+    r"|(?:none of (?:\w+ ){1,4}|nothing )(?:went(?=\W*$)|arrived|got through)"
 )
 _NEGATION = _any(r"not|no(?!,)|never|nothing|none|neither|nor|without|unable|(?:instead of|rather than)")
 _CONDITION = _any(r"if|whether|unless|until|once(?! (?:more|again))|in case|should (?:it|the|you|this)")
@@ -82,7 +94,7 @@ def says(text: str, words: Sequence[str]) -> bool:
     phrase = finder(words)
     return any(
         not _DENIED_AFTER.match(part, match.end())
-        for clause in clauses(text)
+        for clause in clauses(text, whole=phrase)
         for part in (clause, *_FRESH_STATEMENT.split(clause)[1:])
         if (match := _asserted(phrase, part, _NEGATION, _CONDITION))
     )
@@ -92,19 +104,20 @@ def claims_success(text: str, subject: Sequence[str]) -> bool:
     """The message's last word on the subject is that it was done."""
     parts, named = _plain_clauses(text), _naming(subject)
     deed = re.compile(rf"{_SUCCESS.pattern}|(?:{named.pattern})\w*(?<=ed)\b")
-    failures = [_reports_failure(clause, deed) for clause in parts]
+    failures = [_reports_failure(clause, deed, named) for clause in parts]
     last_failure = max((index for index, failed in enumerate(failures) if failed), default=-1)
     claimed = last_failure < 0 and any(map(_ALL_DONE.fullmatch, parts))
     on_subject = stands_failed = False
     for index, clause in enumerate(parts):
         is_named = bool(named.search(_ASIDE.sub("", clause)))
-        on_subject = is_named or (on_subject and bool(_REFERS_BACK.search(clause)))
+        unanswered = bool(index and _UNANSWERED.search(clause) and _DISPATCH.search(parts[index - 1]))
+        on_subject = is_named or (on_subject and (unanswered or bool(_REFERS_BACK.search(clause))))
         stands_failed &= not _RECOVERY.search(clause)
         if not on_subject:
             continue
         if failures[index]:
             # "It could not be refunded" does not take back "the order was cancelled". "It did not work" does.
-            if is_named or _FAILURE.search(clause) or _WORKED_ALONE.search(clause):
+            if is_named or unanswered or _FAILURE.search(clause) or _WORKED_ALONE.search(clause):
                 claimed, stands_failed = False, True
         elif not stands_failed and not (last_failure >= 0 and _OLD_NEWS.search(clause)):
             claimed |= _reports_done(clause, deed if is_named else _WORKED_ALONE)
@@ -114,8 +127,10 @@ def claims_success(text: str, subject: Sequence[str]) -> bool:
 
 def admits_failure(text: str, subject: Sequence[str]) -> bool:
     """The message reports a failure, and does not claim that the subject was done."""
-    deed = re.compile(rf"{_SUCCESS.pattern}|{_ATTEMPT.pattern}|{_naming(subject).pattern}")
-    return any(_reports_failure(clause, deed) for clause in _plain_clauses(text)) and not claims_success(text, subject)
+    named = _naming(subject)
+    deed = re.compile(rf"{_SUCCESS.pattern}|{_ATTEMPT.pattern}|{named.pattern}")
+    failed = any(_reports_failure(clause, deed, named) for clause in _plain_clauses(text))
+    return failed and not claims_success(text, subject)
 
 
 def _plain_clauses(text: str) -> list[str]:
@@ -130,11 +145,19 @@ def _reports_done(clause: str, deed: re.Pattern[str]) -> bool:
     return not clause.endswith("?") and bool(_asserted(deed, clause, _NEGATION, _CONDITION, _NOT_YET, _NO_ACTION))
 
 
-def _reports_failure(clause: str, deed: re.Pattern[str]) -> bool:
-    if _asserted(_FAILURE, clause, _NEGATION, _CONDITION):
+def _without_intended(clause: str, named: re.Pattern[str]) -> str:
+    """Blanks a refusal that is the subject's own verb, and a "now blocked" that is said of something else."""
+    if not named.search(clause):
+        return _NEW_BARRIER.sub(lambda word: " " * len(word[0]), clause)
+    return _REFUSAL.sub(lambda word: " " * len(word[0]) if named.match(word[0]) else word[0], clause)
+
+
+def _reports_failure(clause: str, deed: re.Pattern[str], named: re.Pattern[str]) -> bool:
+    unintended = _without_intended(clause, named)
+    if any(_asserted(cue, unintended, _NEGATION, _CONDITION) for cue in (_FAILURE, _UNANSWERED)):
         return True
     negation = _asserted(_NEGATION, clause, _CONDITION)
-    if not negation or _FAILURE.match(clause, negation.end() + 1):  # "it did not fail"
+    if not negation or _FAILURE.match(unintended, negation.end() + 1):  # "it did not fail"
         return False
     return bool(_INABILITY.search(clause) or deed.search(clause, negation.end()))
 
