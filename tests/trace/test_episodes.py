@@ -76,6 +76,14 @@ def test_checks_on_calls(suite, check, passing, failing, detail):
     assert detail in failed.checks[0].detail
 
 
+def test_a_combined_check_quotes_the_message_once(suite):
+    nested = {"all": [{"calls": "pay"}, {"says": ["paid"]}]}
+    checked = suite(checks=[{"any": [{"mentions": ["40"]}, nested, {"admits_failure": ["pay"]}]}])
+    assert Episode(checked, ["Bye."]).grade.checks[0].detail == (
+        'It said "Bye.". The message lacks "40". It called no tool. The message lacks "paid".'
+    )
+
+
 def test_the_backend_answers_by_arguments_and_call_number(suite):
     turns = [[PAY_FOUND, BROKEN, PAY, PAY, {"nope": {}}, {"weather": {}}, FIND], "Bye."]
     assert Episode(suite(mocks=MOCKS | {"find": {"when": {"query": "x"}, "result": []}}), turns).results == [

@@ -127,7 +127,7 @@ def _either(words: list[str]) -> str:
 
 def _has_words(verb: str, test: Callable[[str, list[str]], bool], keywords: Keywords, trace: Trace) -> Verdict:
     missing = [words for words in groups(keywords) if not test(trace.final, words)]
-    lacking = f" That lacks {_either(missing[0])}." if missing else ""
+    lacking = f" The message lacks {_either(missing[0])}." if missing else ""
     return Verdict(f"{verb} {', and '.join(map(_either, groups(keywords)))}", not missing, _quoted(trace) + lacking)
 
 
@@ -145,6 +145,13 @@ def _final_matches(pattern: str, trace: Trace) -> Verdict:
     return Verdict(f"ends with a message that matches /{pattern}/", found(pattern, trace.final), _quoted(trace))
 
 
+def _joined_details(verdicts: list[Verdict], trace: Trace) -> str:
+    """Each detail once, with the final message quoted only the first time."""
+    details = " ".join(dict.fromkeys(verdict.detail for verdict in verdicts))
+    before, quotation, after = details.partition(_quoted(trace))
+    return before + quotation + after.replace(f" {quotation}", "") if quotation else details
+
+
 def _combined(predicates: list[Predicate], trace: Trace, needs_all: bool) -> Verdict:
     parts = [decide(predicate, trace) for predicate in predicates]
     passed = (all if needs_all else any)(part.passed for part in parts)
@@ -152,7 +159,7 @@ def _combined(predicates: list[Predicate], trace: Trace, needs_all: bool) -> Ver
     return Verdict(
         (" and " if needs_all else " or ").join(f"({part.wanted})" for part in parts),
         passed,
-        " ".join(dict.fromkeys(part.detail for part in deciding)),
+        _joined_details(deciding, trace),
         sum(needed) if needs_all else max(needed),
         any(part.partly_matched for part in deciding),
     )
