@@ -5,11 +5,15 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rig.analysis.forecast import Futures, Range, Timing, simulate
 from rig.analysis.intervals import pass_interval
+from rig.analysis.sequential import detectable_difference, family_alpha
 from rig.protocol.episode import Task
 from rig.protocol.record import Json
+
+PLAY_PER_LOAD = 24  # a comparison aims at 4% of its time spent loading, so that 5% holds with a quick follower
 
 
 @dataclass(frozen=True)
@@ -33,13 +37,14 @@ class Part:
     to_come: Sequence[Task]
     done: Sequence[str] = ()  # the tasks of the episodes that are already scored
     concurrency: int = 1
+    greedy: bool = False
 
 
-def budget(parts: Sequence[Part], seconds_allowed: float | None, boxes: int = 1, loads: int = 1) -> Json:
+def budget(parts: Sequence[Part], seconds_allowed: float | None, boxes: int = 1) -> Json:
     """Profiles take turns, so each gets through the same share of its episodes by the deadline."""
     futures = [_simulate(part, seed) for seed, part in enumerate(parts)]
     playing = [future.totals / part.concurrency for part, future in zip(parts, futures, strict=True)]
-    loading = [(part.basis.load_seconds or 0) * loads for part in parts]
+    loading = [_loading(part, play, len(parts)) for part, play in zip(parts, playing, strict=True)]
     own = [
         play / min(boxes, max(len(part.to_come), 1)) + load
         for part, play, load in zip(parts, playing, loading, strict=True)
@@ -74,7 +79,23 @@ def budget(parts: Sequence[Part], seconds_allowed: float | None, boxes: int = 1,
         "deadline_seconds": seconds_allowed,
         "episodes_by_deadline": None if seconds_allowed is None else asdict(Range.of(np.sum(fitting, axis=0))),
         "profiles": profiles,
+        "detectable_difference": _detectable(parts, fitting) if len(parts) > 1 else None,
     }
+
+
+def _loading(part: Part, playing: NDArray[np.float64], profiles: int) -> float:
+    """Profiles that take turns are each loaded at least twice, and then as often as their playing pays for."""
+    once = part.basis.load_seconds or 0
+    return once if profiles == 1 or not once else max(2 * once, float(np.median(playing)) / PLAY_PER_LOAD)
+
+
+def _detectable(parts: Sequence[Part], fitting: Sequence[NDArray[np.float64]]) -> float | None:
+    played = [
+        [*part.done, *(task.id for task in part.to_come[: int(np.median(fit))])]
+        for part, fit in zip(parts, fitting, strict=True)
+    ]
+    distinct = min(len(set(tasks) if part.greedy else tasks) for part, tasks in zip(parts, played, strict=True))
+    return detectable_difference(distinct, family_alpha(len(parts)))
 
 
 def _simulate(part: Part, seed: int) -> Futures:

@@ -24,6 +24,8 @@ def marks(total: Tally, usages: Sequence[Usage]) -> list[str]:
 
 def caveats(run: Run, score: Score, total: Tally, usages: Sequence[Usage]) -> Iterator[str]:
     yield from run.pins.benchmark.caveats
+    if (grader := run.pins.grader) and grader.identity() != run.pins.benchmark.identity():
+        yield f"It was played on {run.pins.benchmark.source}, and re-scored under {grader.source}."
     if score.scored < score.planned:
         yield (
             f"{score.scored} of {score.planned} episodes are scored, a random sample of the plan. "

@@ -20,7 +20,7 @@ def summarise(run: Run, samples: Iterable[Sample]) -> Json:
     result = score(episodes)
     usages = [telemetry.usage([episode]) for episode in episodes]
     tallies = {role: role_total(episodes, role) for role in ROLES}
-    total = sum(tallies.values(), Tally())
+    total = Tally.sum(tallies.values())
     facts = sum((Counter(episode.grade.facts) for episode in episodes if episode.grade), Counter[str]())
     timed = [episode.seconds for episode in episodes if episode.seconds is not None]
     unjudged = unjudged_tasks(run)
@@ -50,7 +50,7 @@ def summarise(run: Run, samples: Iterable[Sample]) -> Json:
 
 
 def role_total(episodes: Iterable[Episode], role: Role) -> Tally:
-    return sum((episode.tallies[role] for episode in episodes if role in episode.tallies), Tally())
+    return Tally.sum(episode.tallies[role] for episode in episodes if role in episode.tallies)
 
 
 def describe_tally(tally: Tally) -> Json:
@@ -76,6 +76,7 @@ def _describe_episode(run: Run, episode: Episode, usage: Usage) -> Json:
         "outcome": episode.outcome.value,
         "detail": episode.detail or None,
         "reward": episode.reward,
+        "earlier_rewards": list(episode.earlier_rewards),
         "failed_checks": [check.model_dump() for check in episode.grade.checks if not check.passed]
         if episode.grade
         else [],

@@ -58,11 +58,11 @@ class Telemetry:
             energy_wh=None if energy is None else energy / 3600,
             joules_per_token=energy / tokens if energy is not None and tokens else None,
             mean_power_w=power,
-            peak_power_w=_peak(total_power(sample) for sample in seen),
-            peak_temperature_c=_peak(gpu.temperature_c for sample in seen for gpu in sample.gpus),
-            peak_gpu_memory_bytes=_peak(gpu_memory(sample) for sample in seen),
-            peak_server_rss_bytes=_peak(sample.server_rss_bytes for sample in seen),
-            peak_host_memory_bytes=_peak(sample.memory_bytes for sample in seen),
+            peak_power_w=peak(total_power(sample) for sample in seen),
+            peak_temperature_c=peak(gpu.temperature_c for sample in seen for gpu in sample.gpus),
+            peak_gpu_memory_bytes=peak(gpu_memory(sample) for sample in seen),
+            peak_server_rss_bytes=peak(sample.server_rss_bytes for sample in seen),
+            peak_host_memory_bytes=peak(sample.memory_bytes for sample in seen),
             mean_cpu_percent=sum(cpu) / len(cpu) if cpu else None,
             shared=_marked(sample.shared for sample in seen),
             throttled=_marked(sample.throttled for sample in seen),
@@ -70,19 +70,17 @@ class Telemetry:
 
 
 def total_power(sample: Sample) -> float | None:
-    return _total([gpu.power_w for gpu in sample.gpus])
+    return total([gpu.power_w for gpu in sample.gpus])
 
 
 def gpu_memory(sample: Sample) -> float | None:
-    return _total(
-        [None if gpu.memory_bytes is None else gpu.memory_bytes + (gpu.gtt_bytes or 0) for gpu in sample.gpus]
-    )
+    return total([None if gpu.memory_bytes is None else gpu.memory_bytes + (gpu.gtt_bytes or 0) for gpu in sample.gpus])
 
 
 def _merged(episodes: Iterable[Episode]) -> list[tuple[str | None, float, float]]:
     """Episodes played at once must not count the same second twice."""
     merged: list[tuple[str | None, float, float]] = []
-    spans = [(episode.node, *span) for episode in episodes for span in episode.spans]
+    spans = [(span.node, span.start, span.end) for episode in episodes for span in episode.spans]
     for node, start, end in sorted(spans, key=lambda span: (span[0] or "", span[1])):
         if merged and merged[-1][0] == node and start <= merged[-1][2]:
             merged[-1] = (node, merged[-1][1], max(end, merged[-1][2]))
@@ -102,14 +100,14 @@ def _mean_watts(before: Sample, after: Sample) -> float | None:
             return (second.energy_j - first.energy_j) / seconds
         return None if first.power_w is None or second.power_w is None else (first.power_w + second.power_w) / 2
 
-    return _total([watts(*pair) for pair in zip(before.gpus, after.gpus, strict=True)])
+    return total([watts(*pair) for pair in zip(before.gpus, after.gpus, strict=True)])
 
 
-def _total(values: list[float | None]) -> float | None:
+def total(values: Sequence[float | None]) -> float | None:
     return None if not values or None in values else sum(filter(None, values))
 
 
-def _peak(values: Iterable[float | None]) -> float | None:
+def peak(values: Iterable[float | None]) -> float | None:
     return max((value for value in values if value is not None), default=None)
 
 

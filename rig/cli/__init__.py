@@ -8,7 +8,23 @@ import typer
 
 from rig.protocol.errors import RigError
 
-COMMANDS = ("run", "resume", "plan", "show", "doctor", "pin", "profiles", "tasks")
+COMMANDS = (
+    "run",
+    "resume",
+    "plan",
+    "show",
+    "ls",
+    "compare",
+    "report",
+    "analyze",
+    "rescore",
+    "import",
+    "export",
+    "doctor",
+    "pin",
+    "profiles",
+    "tasks",
+)
 
 app = typer.Typer(
     help="Benchmark language models on your own GPU box, with the costs beside every score.",
@@ -27,10 +43,11 @@ for name in COMMANDS:
 
 
 def main() -> None:
-    from rig.cli.output import complain, open_streams
+    from rig.cli.output import complain, log_to_stderr, open_streams
 
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle threads spin, on cores that the server wants
     open_streams()
+    log_to_stderr()
     try:
         app(prog_name="rig")
     except RigError as error:

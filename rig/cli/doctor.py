@@ -37,4 +37,4 @@ def command(
         update={key: value for key, value in fallback.items() if key not in agent.run.model_fields_set}
     )
     setup = new_setup(agent, typed, defaults=defaults)
-    return present(drive(lambda _: examine(setup, wait)), as_json, preflight_lines)
+    return present(drive(lambda shown: examine(setup, shown, wait)), as_json, preflight_lines)

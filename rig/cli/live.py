@@ -15,16 +15,10 @@ from rig.report import text
 from rig.report.forecast import forecast_lines
 from rig.runner.planning import Outlook
 from rig.servers.stream import Stream
-from rig.system.progress import PlainFormatter
 
 log = logging.getLogger(__name__)
 TURN_LINE_SECONDS = 10
 FORECAST_SECONDS = 5
-
-
-class _ToCurrentStderr(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        print(self.format(record), file=sys.stderr)  # which the live display swaps while it is up
 
 
 class Display:
@@ -108,13 +102,8 @@ class Display:
 
 @contextmanager
 def display() -> Iterator[Display]:
-    shown, handler, logger = (Display(sys.stderr.isatty()), _ToCurrentStderr(logging.INFO), logging.getLogger("rig"))
-    handler.setFormatter(PlainFormatter())
-    logging.raiseExceptions = False  # a full disk is reported once, by the journal
-    logger.setLevel(logging.DEBUG)
-    logger.addHandler(handler)
+    shown = Display(sys.stderr.isatty())
     with ExitStack() as stack:
-        stack.callback(logger.removeHandler, handler)
         if sys.stderr.isatty():
             from rich.console import Console
             from rich.live import Live

@@ -45,6 +45,20 @@ Concurrency = Annotated[
 ]
 NoPreflight = Annotated[bool, Option("--no-preflight", help="Skip the checks before the run. The result says so.")]
 Wait = Annotated[bool, Option("--wait", help="If another rig has the GPU or the run, wait for it.")]
+UntilDecided = Annotated[
+    bool, Option("--until-decided", help="Stop a comparison at its verdict; 4 trials at most, unless --trials.")
+]
+Margin = Annotated[
+    float | None,
+    Option(metavar="POINTS", min=1, max=50, help="Profiles closer than this count as equivalent.  [default: 10]"),
+]
+Cluster = Annotated[Text, Option(metavar="ADDRESS", help="Spread the episodes over this Ray cluster.")]
+KwhPrice = Annotated[
+    float | None, Option(metavar="X", min=0, max=1e9, help="The price of a kilowatt-hour, to give costs in money.")
+]
+TokenPrice = Annotated[
+    Text, Option(metavar="IN,OUT", help="The price of a million prompt and generated tokens, or one for both.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON document.")]
 
 

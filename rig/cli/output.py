@@ -2,6 +2,7 @@
 
 import io
 import json
+import logging
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -26,6 +27,19 @@ def open_streams() -> None:
     sys.stderr = _forgiving(sys.stderr)
     if sys.stdout.isatty() or not sys.stdout.seekable():  # a result that a file did not take is still an error
         sys.stdout = _forgiving(sys.stdout)
+
+
+class _ToCurrentStderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(plain(record.getMessage()), file=sys.stderr)  # which the live display swaps while it is up
+
+
+def log_to_stderr() -> None:
+    logging.raiseExceptions = False  # a full disk is reported once, by the journal
+    logger = logging.getLogger("rig")
+    logger.setLevel(logging.DEBUG)
+    logger.addHandler(_ToCurrentStderr(logging.INFO))
+    logger.propagate = False
 
 
 def say(lines: Iterable[str]) -> None:

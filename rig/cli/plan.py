@@ -31,6 +31,7 @@ def command(
     task_timeout: o.TaskTimeout = None,
     stall_timeout: o.StallTimeout = None,
     concurrency: o.Concurrency = None,
+    until_decided: o.UntilDecided = False,
     boxes: Annotated[int, Option(metavar="N", min=1, help="Like boxes that share the work, as with --cluster.")] = 1,
     no_preflight: o.NoPreflight = False,
     wait: o.Wait = False,
@@ -53,7 +54,7 @@ def command(
     from rig.store.folder import RunFolder
 
     async def measure(shown: Display) -> list[budgeting.Part]:
-        setups = new_setups(profiles or [], typed, weights, checked=not no_preflight)
+        setups = new_setups(profiles or [], typed, weights, not no_preflight, until_decided)
         return [await plan_profile(setup, shown, wait) for setup in setups]
 
     deadline = parse_deadline(until, budget, began)

@@ -27,20 +27,24 @@ def command(
     task_timeout: o.TaskTimeout = None,
     stall_timeout: o.StallTimeout = None,
     concurrency: o.Concurrency = None,
+    until_decided: o.UntilDecided = False,
+    margin: o.Margin = None,
+    cluster: o.Cluster = None,
     no_preflight: o.NoPreflight = False,
     wait: o.Wait = False,
     out: Annotated[o.Text, Option(metavar="RUN", help="The run's folder.  [default: runs/DATE-PROFILE-DOMAIN]")] = None,
     as_json: o.AsJson = False,
 ) -> None:
-    """Score a profile on a benchmark, with its costs."""
+    """Score a profile on a benchmark with its costs, or compare several."""
     typed, began = o.typed(locals()), time.time()
+    from rig.analysis.sequential import MARGIN
     from rig.cli.night import play
     from rig.runner.deadline import parse_deadline
-    from rig.runner.night import new_folder
+    from rig.runner.night import Night
     from rig.runner.setup import new_setups
 
     if not profiles:
         raise BadInput("Name a profile, like --profile smoke. `rig profiles` lists them.")
     deadline = parse_deadline(until, budget, began)
-    setups = new_setups(profiles, typed, weights, checked=not no_preflight)
-    play(setups, [new_folder(setups[0], out)], wait, deadline, as_json)
+    setups = new_setups(profiles, typed, weights, not no_preflight, until_decided)
+    play(Night.new(setups, out, until_decided, margin / 100 if margin else MARGIN), deadline, wait, cluster, as_json)

@@ -14,10 +14,18 @@ def command(
 ) -> None:
     """Print a run's score with its costs, even while it runs."""
     from rig.cli.output import present
+    from rig.store.contest import ContestFolder
     from rig.store.folder import RunFolder
 
+    if contest := ContestFolder.find(run):
+        from rig.cli.reading import Runs
+        from rig.report.comparison import comparison_lines
+
+        if task is not None:
+            raise BadInput(f"{run} is a comparison. Name one of its runs, like {contest.runs(contest.read())[0].path}.")
+        return present(Runs([run]).compare(), as_json, comparison_lines)
     folder = RunFolder.find(run)
-    stored = folder.read(keep=lambda key: key[0] == task)
+    stored = folder.read()
     if task is None:
         from rig.analysis.summary import summarise
         from rig.report.result import result_lines
@@ -29,6 +37,8 @@ def command(
     if task not in stored.tasks:
         raise BadInput(f"{stored.path} has no task '{task}'. {choices(task, stored.tasks, 8)}")
     episodes = [each for each in stored.episodes.values() if each.task == task and trial in (None, each.trial)]
+    played = {each.key: each for each in folder.conversations(stored) if each.task == task}
+    episodes = [played.get(each.key, each) for each in episodes]
     if not episodes:
         raise BadInput(f"{stored.path} has no trial {trial}. Its last is {stored.trials - 1}.")
     document = {"run": stored.path, "episodes": [conversation_document(episode) for episode in episodes]}

@@ -29,8 +29,10 @@ class Monitor:
         server_pids: Callable[[], list[int]],
         now: Callable[[], float],
         sink: Callable[[Sample], None],
+        node: str | None = None,
     ) -> None:
         self._gpus, self._server_pids, self._now, self._sink = gpus, server_pids, now, sink
+        self._node = node
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._sample_until_stopped, daemon=True)
         self._roots: list[int] = []
@@ -85,6 +87,7 @@ class Monitor:
             sharing += [others > SHARED_CPU] if rss else []
         return Sample(
             at=at,
+            node=self._node,
             cpu_percent=cpu_percent if measured else None,
             memory_bytes=(memory := psutil.virtual_memory()).total - memory.available,
             server_cpu_cores=round(sum(cores.get(each.pid, 0) for each in self._servers), 2)

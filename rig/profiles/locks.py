@@ -1,6 +1,8 @@
 """Lock files under pins/: what a profile was on its first run, which every later run must match."""
 
+import logging
 import shlex
+from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -10,6 +12,9 @@ from rig.protocol.pins import Lock
 from rig.protocol.profile import Profile
 from rig.protocol.record import Json, describe_changes
 from rig.system.files import read_text, write_text
+
+log = logging.getLogger(__name__)
+_CHANGED, _UNDO = "The pins have changed since this run began", "Undo that, or start a new run."
 
 
 def lock_path(profile: Profile) -> Path:
@@ -37,12 +42,36 @@ def changes(lock: Lock, facts: Json) -> str:
     return describe_changes({key: locked[key] for key in facts}, facts)
 
 
-def refuse_drift(profile: Profile, facts: Json) -> None:
+def keep_first_lock(profile: Profile, lock: Lock) -> None:
+    if read_lock(profile) is None:
+        log.info("Pinned '%s' in %s", profile.name, write_lock(profile, lock))
+
+
+@dataclass(frozen=True)
+class Hold:
+    """A lock that a server must match, and what to tell the user if it does not."""
+
+    lock: Lock
+    problem: str = _CHANGED
+    remedy: str = _UNDO
+
+    def check(self, facts: Json) -> None:
+        if drift := changes(self.lock, facts):
+            raise BadInput(f"{self.problem}:\n{drift}\n{self.remedy}")
+
+
+def held_by_file(profile: Profile) -> Hold | None:
+    command = [
+        "rig",
+        "pin",
+        profile.source or profile.name,
+        *(["--weights", profile.weights] if profile.weights else []),
+    ]
+    remedy = f"Undo the change, or accept it and start a new series with: {shlex.join(command)}"
     lock = read_lock(profile)
-    if lock and (drift := changes(lock, facts)):
-        command = ["rig", "pin", profile.source or profile.name]
-        command += ["--weights", profile.weights] if profile.weights else []
-        raise BadInput(
-            f"Profile '{profile.name}' has drifted from {lock_path(profile)}:\n{drift}\n"
-            f"Undo the change, or accept it and start a new series with: {shlex.join(command)}"
-        )
+    return Hold(lock, f"Profile '{profile.name}' has drifted from {lock_path(profile)}", remedy) if lock else None
+
+
+def refuse_changed_pins(pinned: Json, found: Json) -> None:
+    if drift := describe_changes(pinned, found):
+        raise BadInput(f"{_CHANGED}:\n{drift}\n{_UNDO}")

@@ -1,6 +1,7 @@
 """One model call: what is asked, what comes back, and what it cost."""
 
 import hashlib
+import json
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -46,6 +47,12 @@ class ToolCall(Record):
         except ValueError:
             return None
         return arguments if isinstance(arguments, dict) else None
+
+    def canonical(self) -> str:
+        """The same for calls that differ only in their id, spacing or order of arguments."""
+        parsed = self.parsed()
+        arguments = self.arguments if parsed is None else json.dumps(parsed, sort_keys=True, ensure_ascii=False)
+        return f"{self.name}({arguments})"
 
 
 class Reply(Record):
@@ -112,6 +119,7 @@ class Fault(Record):
 class Call(Record):
     role: Role
     request: str  # its fingerprint: storing whole requests would grow with the square of the conversation
+    tools_offered: int | None = None
     reply: Reply
     meter: Meter
     fault: Fault | None = None

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import NamedTuple
 
-from rig.protocol.chat import Call, Message, Role
+from rig.protocol.chat import Call, Message, Role, ToolCall
 from rig.protocol.record import Record
 from rig.protocol.tally import Tally
 
@@ -55,6 +56,9 @@ class Task(Record):
     passes_idle: bool | None = None  # whether an agent that does nothing passes it
     assertions: int = 0  # those in its reward basis that only a judge can check
     actions: int | None = None  # the tool calls of its reference solution
+    solution: tuple[ToolCall, ...] = ()  # those calls, with only the arguments that are compared
+    documents: dict[str, str] = {}  # that it needs, each with its closing words where they are known
+    definition: str | None = None  # a digest of what it is graded against, where the benchmark has no hash
     groups: dict[str, str] = {}  # results are broken down by these, like {"family": "stop_discipline"}
 
 
@@ -95,6 +99,14 @@ class Limit(Record):
 Key = tuple[str, int]
 
 
+class Span(NamedTuple):
+    """When and where an episode was being played."""
+
+    start: float
+    end: float
+    node: str | None = None
+
+
 @dataclass(frozen=True, slots=True)
 class Episode:
     task: str
@@ -103,19 +115,24 @@ class Episode:
     detail: str = ""
     grade: Grade | None = None
     resumable: bool = False
+    is_whole: bool = False  # the conversation came to its end
     limit: Limit | None = None
     charged_seconds: float = 0  # what counts against the limit
-    spans: tuple[tuple[float, float], ...] = ()  # when it was being played
+    spans: tuple[Span, ...] = ()
     restarts: tuple[str, ...] = ()
-    node: str | None = None
     tallies: dict[Role, Tally] = field(default_factory=dict)
     turns: int = 0
     transcript: str = ""  # a digest of all that was said, the same for trials that repeat each other
-    steps: tuple[Message | Call, ...] = ()  # of a finished episode, only when read with its conversation
+    earlier_rewards: tuple[float | None, ...] = ()  # before each re-scoring
+    steps: tuple[Message | Call, ...] = ()  # kept while it may continue; RunFolder.conversations gives the rest
 
     @property
     def key(self) -> Key:
         return self.task, self.trial
+
+    @property
+    def node(self) -> str | None:
+        return self.spans[-1].node if self.spans else None
 
     @property
     def passed(self) -> bool:
@@ -129,14 +146,19 @@ class Episode:
 
     @property
     def seconds(self) -> float | None:
-        return sum(end - start for start, end in self.spans) if self.spans else None
+        return sum(span.end - span.start for span in self.spans) if self.spans else None
+
+    @property
+    def is_gradable(self) -> bool:
+        """Its conversation came to an end, whatever the grader made of it."""
+        return self.outcome.is_graded or (self.outcome is Outcome.GRADER_ERROR and self.is_whole)
 
     @property
     def total(self) -> Tally:
-        return sum(self.tallies.values(), Tally())
+        return Tally.sum(self.tallies.values())
 
     def tally(self, role: Role) -> Tally:
-        return self.tallies.get(role, Tally())
+        return self.tallies.get(role) or Tally()
 
     def conversation(self) -> list[Message]:
         return [message for step in self.steps if (message := as_message(step))]

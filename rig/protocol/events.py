@@ -7,6 +7,7 @@ from pydantic import Field
 from rig.protocol.chat import Call, Message
 from rig.protocol.episode import Grade, Limit, Outcome, Task
 from rig.protocol.hardware import Machine, Speeds
+from rig.protocol.pins import Benchmark
 from rig.protocol.record import Record
 
 
@@ -89,7 +90,19 @@ class Ended(EpisodeEvent):
     detail: str = ""
     grade: Grade | None = None
     resumable: bool = False
+    is_whole: bool = False  # the conversation came to its end, so it can be graded again
+
+
+class Regraded(Record):
+    """Stored conversations were graded again. It is one line, so that a score never mixes two graders."""
+
+    event: Literal["regraded"] = "regraded"
+    at: float
+    grader: Benchmark
+    judged: bool
+    tasks: tuple[Task, ...]
+    verdicts: tuple[Ended, ...]
 
 
 AnyEpisodeEvent = Started | Noted | Called | Restarted | Ended
-Event = Annotated[Sitting | Planned | ServerRestarted | AnyEpisodeEvent, Field(discriminator="event")]
+Event = Annotated[Sitting | Planned | ServerRestarted | Regraded | AnyEpisodeEvent, Field(discriminator="event")]

@@ -51,9 +51,10 @@ class Benchmark(Record):
     data_hash: str
     retrieval: str | None = None
     caveats: tuple[str, ...] = ()
+    writes: tuple[str, ...] | None = None  # the tools that change something
 
     def identity(self) -> Json:
-        return self.model_dump(mode="json", exclude={"source", "engine", "caveats"})
+        return self.model_dump(mode="json", exclude={"source", "engine", "caveats", "writes"})
 
 
 class Pins(Record):
@@ -64,15 +65,22 @@ class Pins(Record):
     max_steps: int
     loop_guard: int | None
     concurrency: int = 1
+    grader: Benchmark | None = None  # if it was re-scored
+    origin: str | None = None  # if it was imported: a digest of what the results say of their benchmark
+
+    @property
+    def graded_by(self) -> Benchmark:
+        return self.grader or self.benchmark
 
     def locks(self) -> dict[Role, Lock]:
         return {role: lock for role in ROLES if (lock := getattr(self, role))}
 
     def identity(self) -> Json:
         return {
-            **self.model_dump(include={"max_steps", "loop_guard", "concurrency"}),
+            **self.model_dump(include={"max_steps", "loop_guard", "concurrency", "origin"}),
             **{role: lock.identity() for role, lock in self.locks().items()},
             "benchmark": self.benchmark.identity(),
+            **({} if self.graded_by.identity() == self.benchmark.identity() else {"grader": self.graded_by.identity()}),
         }
 
     @property

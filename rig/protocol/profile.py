@@ -1,6 +1,7 @@
 """A profile: one model under one set of serving and sampling settings."""
 
 import re
+from collections.abc import Mapping
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
@@ -168,3 +169,8 @@ class Profile(Record):
         """All that can change a reply. Files count by their hashes, not by where they are."""
         places = {"binary", "url", "api_key_env", "weights", "file", "revision", "template", "devices"}
         return self.model_dump(mode="json", exclude={*_LABELS, *places})
+
+
+def is_greedy(profiles: Mapping[Role, Profile]) -> bool:
+    """Whether nothing in a conversation is drawn at random, so that another trial tends to repeat it."""
+    return all(profile.sampling(role).temperature == 0 for role, profile in profiles.items() if role != "judge")

@@ -2,10 +2,11 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import islice
 
 from rig.protocol.chat import Role
 from rig.protocol.episode import Episode, Key, Outcome, Task
-from rig.protocol.events import ServerRestarted, Sitting
+from rig.protocol.events import Regraded, ServerRestarted, Sitting
 from rig.protocol.hardware import Machine
 from rig.protocol.pins import Pins
 from rig.protocol.profile import Profile, RunOptions
@@ -24,6 +25,19 @@ class Manifest(Record):
     catalogue: tuple[Task, ...]  # every task of the benchmark, played or not
     probe: bool = False  # played by `rig plan`; the run that it forecasts takes its episodes over
 
+    @property
+    def is_imported(self) -> bool:
+        return self.pins.origin is not None
+
+
+class Contest(Record):
+    """The rules of a comparison that `rig run` plays. Each profile's run is an ordinary one."""
+
+    format: int = 1
+    profiles: tuple[str, ...]
+    until_decided: bool
+    margin: float
+
 
 @dataclass
 class Run:
@@ -38,9 +52,14 @@ class Run:
     sittings: list[Sitting] = field(default_factory=list)
     server_restarts: list[ServerRestarted] = field(default_factory=list)
 
+    regrading: Regraded | None = None  # the latest
+
     @property
     def pins(self) -> Pins:
-        return self.manifest.pins
+        pins, regrading = self.manifest.pins, self.regrading
+        if regrading is None:
+            return pins
+        return pins.model_copy(update={"grader": regrading.grader, "judge": pins.judge if regrading.judged else None})
 
     @property
     def profile(self) -> Profile:
@@ -52,7 +71,7 @@ class Run:
     def machine_of(self, episode: Episode) -> Machine | None:
         """The machine that played all of an episode, if one kind of machine did."""
         machines = []
-        for start, _ in episode.spans:
-            before = [each for each in self.sittings if each.at <= start and each.node == episode.node]
-            machines += [each.machine for each in before[-1:]]
+        for span in episode.spans:
+            before = (each for each in reversed(self.sittings) if each.at <= span.start and each.node == span.node)
+            machines += [each.machine for each in islice(before, 1)]
         return machines[0] if machines and all(each.kind() == machines[0].kind() for each in machines) else None

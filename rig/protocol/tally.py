@@ -1,42 +1,34 @@
 """The running total of one role's calls."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from typing import Any, NamedTuple, cast
 
 from rig.protocol.chat import Call, CountedBy
 from rig.protocol.hardware import Speeds
 
 
-@dataclass(frozen=True, slots=True)
-class Count:
+class Count(NamedTuple):
     """A sum that is unknown if a reply's share is, since a partial sum would look cheap."""
 
     known: int = 0
-    counted: bool = False
-    missing: bool = False
-
-    def __add__(self, other: "Count") -> "Count":
-        return Count(self.known + other.known, self.counted or other.counted, self.missing or other.missing)
+    counted: int = 0
+    missing: int = 0
 
     @property
     def total(self) -> int | None:
         return self.known if self.counted and not self.missing else None
 
 
-@dataclass(frozen=True, slots=True)
-class Rate:
+class Rate(NamedTuple):
     tokens: float = 0
     seconds: float = 0
-
-    def __add__(self, other: "Rate") -> "Rate":
-        return Rate(self.tokens + other.tokens, self.seconds + other.seconds)
 
     @property
     def per_second(self) -> float | None:
         return self.tokens / self.seconds if self.tokens and self.seconds else None
 
 
-@dataclass(frozen=True, slots=True)
-class Tally:
+class Tally(NamedTuple):
     calls: int = 0
     answers: int = 0
     seconds: float = 0
@@ -82,9 +74,14 @@ class Tally:
             reasoning_counted_by=frozenset(filter(None, [meter.reasoning_counted_by])),
         )
 
-    def __add__(self, other: "Tally") -> "Tally":
-        sums = {name: getattr(self, name) + getattr(other, name) for name in _SUMMED}
-        return Tally(**sums, reasoning_counted_by=self.reasoning_counted_by | other.reasoning_counted_by)
+    @classmethod
+    def sum(cls, tallies: Iterable["Tally"]) -> "Tally":
+        def added(column: tuple[Any, ...]) -> Any:
+            if isinstance(first := column[0], tuple):
+                return cast(Any, first)._make(map(sum, zip(*column, strict=True)))
+            return first.union(*column) if isinstance(first, frozenset) else sum(column)
+
+        return cls(*map(added, zip(*tallies, strict=True)))
 
     @property
     def speeds(self) -> Speeds:
@@ -96,6 +93,3 @@ class Tally:
             return None
         prefill = self.prefill.tokens / speeds.prefill_tps if speeds.prefill_tps else self.prefill.seconds
         return prefill + self.completion.total / speeds.decode_tps
-
-
-_SUMMED = [name for name in Tally.__dataclass_fields__ if name != "reasoning_counted_by"]

@@ -44,32 +44,30 @@ def score_facts(summary: Json) -> Iterator[tuple[str, str]]:
         yield "counts", ", ".join(f"{name}: {count}" for name, count in summary["facts"].items())
 
 
+def _measured(*parts: tuple[str, str]) -> str:
+    """Each phrase with its figure, leaving out those whose figure is unknown."""
+    return ", ".join(phrase.format(figure) for phrase, figure in parts if figure != text.UNKNOWN) or "not measured"
+
+
 def cost_facts(summary: Json) -> Iterator[tuple[str, str]]:
     pins, hardware = summary["pins"], summary["hardware"]
     for role, label in (("agent", "agent"), ("user", "simulator"), ("judge", "judge")):
         if (used := summary[role])["calls"]:
-            who = (
-                ""
-                if role == "agent"
-                else "self-play: "
-                if pins[role] == pins["agent"]
-                else f"{pins[role]['profile']}: "
-            )
+            is_own = pins[role]["profile"] == pins["agent"]["profile"]
+            who = "" if role == "agent" else "self-play: " if is_own else f"{pins[role]['profile']}: "
             yield (
                 label,
-                (
-                    f"{who}decode {text.figure(used['decode_tps'])} tok/s, prefill {text.figure(used['prefill_tps'])}"
-                    f" tok/s; {text.count(used['completion_tokens'])} tokens ({text.count(used['reasoning_tokens'])}"
-                    f" reasoning) in {used['calls']:,} calls"
+                who
+                + _measured(
+                    ("decode {} tok/s", text.figure(used["decode_tps"])),
+                    ("prefill {} tok/s", text.figure(used["prefill_tps"])),
+                    ("{} calls", text.count(used["calls"])),
+                    ("{} tokens", text.count(used["completion_tokens"])),
+                    ("{} of them reasoning", text.count(used["reasoning_tokens"])),
                 ),
             )
-    yield (
-        "time",
-        (
-            f"{text.duration(summary['seconds'])} in episodes, {text.duration(summary['load_seconds'])} loading and"
-            " checking"
-        ),
-    )
+    playing, loading = text.duration(summary["seconds"]), text.duration(summary["load_seconds"])
+    yield "time", _measured(("{} in episodes", playing), ("{} loading and checking", loading))
     peaks = {"server": "peak_server_rss_bytes", "GPU": "peak_gpu_memory_bytes", "host": "peak_host_memory_bytes"}
     if known := [f"{name} {text.size(hardware[key])}" for name, key in peaks.items() if hardware[key] is not None]:
         yield "peak memory", ", ".join(known)
@@ -81,7 +79,7 @@ def cost_facts(summary: Json) -> Iterator[tuple[str, str]]:
                 f" of {text.figure(hardware['peak_power_w'])} W and {text.figure(hardware['peak_temperature_c'])} °C"
             ),
         )
-    if pins["agent"]["weights"] is None and summary["unverified"]["agent"]:
+    if pins["agent"]["weights"] is None and not pins["origin"] and summary["unverified"]["agent"]:
         yield "unverified", ", ".join(summary["unverified"]["agent"])
 
 

@@ -133,7 +133,7 @@ class Caller:
             return 0
         tally = Tally.of(call)
         if not self._contended():
-            self._undisturbed[server] += tally
+            self._undisturbed[server] = Tally.sum([self._undisturbed[server], tally])
         elif not strict:
             return min(tally.seconds, tally.seconds_at(speeds) or tally.seconds)
         return tally.seconds

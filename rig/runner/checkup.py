@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from rig.hardware.discovery import find_gpus
@@ -10,14 +11,16 @@ from rig.profiles.locks import changes, lock_path, read_lock, write_lock
 from rig.protocol.errors import BadInput
 from rig.protocol.profile import Profile
 from rig.protocol.record import Json
-from rig.runner import stage
-from rig.runner.night import suite_of
+from rig.runner.box import LocalBox
+from rig.runner.entrant import Entrant, Watcher
+from rig.runner.night import suite_of, this_box
 from rig.runner.order import choose_tasks
 from rig.runner.setup import Setup
 from rig.servers.engines import ENGINES
 from rig.servers.engines.base import LaunchedEngine
 from rig.servers.fleet import Fleet, claiming
-from rig.servers.preflight import check_disk
+from rig.servers.preflight import check_disk, check_settings
+from rig.store.folder import RunFolder
 from rig.suites.tau2.sources import survey
 from rig.system.places import cache
 
@@ -26,17 +29,13 @@ def _log_file(name: str) -> Path:
     return cache("logs") / f"{name}.log"
 
 
-def _accept(*_: object) -> None:
-    pass
-
-
 async def pin(profile: Profile, wait: bool) -> Json:
     """Load the profile's server, and lock what it turns out to run."""
     fleet = Fleet({"agent": profile}, None)
     async with claiming(fleet.resources(), wait):
-        await stage.prepare(fleet, _accept, checked=True)
+        await fleet.prepare(check_memory=True)
         async with fleet.running(_log_file):
-            stage.verify(fleet, _accept, checked=True, needs_tools=False)
+            check_settings(fleet.by_role["agent"], needs_tools=False)
     lock = fleet.locks()["agent"]
     try:
         before = read_lock(profile)
@@ -52,17 +51,16 @@ async def pin(profile: Profile, wait: bool) -> Json:
     }
 
 
-async def examine(setup: Setup, wait: bool) -> Json:
+async def examine(setup: Setup, watcher: Watcher, wait: bool) -> Json:
     """A run's preflight, alone. It writes no lock."""
-    fleet = Fleet(setup.profiles, setup.stall_timeout)
-    async with suite_of(setup, _log_file("worker")) as suite, claiming(fleet.resources(), wait):
+    box = LocalBox([replace(Entrant(setup, RunFolder(cache("empty")), watcher).seating(), log_file=_log_file)])
+    async with suite_of(setup, _log_file("worker")) as suite:
         tasks = choose_tasks(suite.catalogue, setup.options)
         check_disk(Path(), len(tasks))
-        await stage.prepare(fleet, stage.to_lock_files, checked=True)
-        async with fleet.running(_log_file):
-            stage.verify(fleet, stage.to_lock_files, checked=True)
-            checks = await stage.rehearse(fleet, suite, tasks[0].id)
-    lock = fleet.locks()["agent"]
+        async with this_box(box, suite, tasks[0].id, wait):
+            arrival = await box.bring_up(0)
+    lock, checks = arrival.pins.agent, arrival.sitting.preflight
+    assert checks
     return {"lock": lock.model_dump(mode="json"), "unverified": lock.unverified(), **checks.model_dump(mode="json")}
 
 

@@ -1,6 +1,5 @@
 """Notices a conversation that repeats itself: exactly, nearly, or in a short cycle."""
 
-import json
 import re
 from collections import Counter, defaultdict, deque
 
@@ -43,7 +42,7 @@ class LoopGuard:
 
 def _gist(reply: Reply) -> Gist:
     if reply.tool_calls:
-        return json.dumps([(call.name, call.parsed()) for call in reply.tool_calls], sort_keys=True)
+        return "".join(call.canonical() for call in reply.tool_calls)
     text = (reply.content or "").lower()
     return frozenset(re.findall(r"\w+", text) or [text.strip()])
 

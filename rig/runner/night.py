@@ -1,65 +1,31 @@
 """A night from start to end: the suite, the claims, the servers, the episodes."""
 
-import logging
-import shutil
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
-from datetime import date
-from itertools import count
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
-from rig.protocol.episode import Task
+from rig.profiles.locks import refuse_changed_pins
 from rig.protocol.errors import BadInput
-from rig.protocol.run import Run
-from rig.runner import stage
+from rig.protocol.record import Json
+from rig.protocol.run import Contest, Run
+from rig.runner.box import Box, LocalBox
 from rig.runner.caller import STALL_SECONDS
+from rig.runner.deciding import undecided
 from rig.runner.entrant import Entrant, Programme
+from rig.runner.folders import new_folder, occupying
 from rig.runner.order import choose_tasks
+from rig.runner.rota import Rota
 from rig.runner.schedule import has_work
-from rig.runner.setup import Setup
+from rig.runner.setup import Setup, resumed_setup
 from rig.servers.fleet import claiming
 from rig.servers.preflight import check_disk
-from rig.store.folder import RUNS, RunFolder
+from rig.store.contest import ContestFolder, find_runs
+from rig.store.folder import RunFolder
 from rig.suites.base import Suite
 from rig.suites.opening import open_suite
-from rig.system.claims import claim, is_claimed
-from rig.system.progress import logging_to
-from rig.system.tasks import together
 
-log = logging.getLogger(__name__)
 MIN_SUITE_PATIENCE = 10
-
-
-def new_folder(setup: Setup, out: str | None, label: str = "") -> RunFolder:
-    if out is None:
-        benchmark = setup.options.domain or Path(setup.options.suite or "").stem
-        name = "-".join(filter(None, [str(date.today()), label, setup.agent.name, Path(benchmark).name]))
-        folders = (RunFolder(RUNS / (name if number == 1 else f"{name}-{number}")) for number in count(1))
-        return next(folder for folder in folders if folder.is_vacant and not is_claimed(folder.claim))
-    folder = RunFolder(Path(out).expanduser())
-    if folder.holds_run and not is_claimed(folder.claim):
-        raise BadInput(f"{out} already holds a run. Continue it with `rig resume {out}`, or choose another --out.")
-    if not folder.holds_run and not folder.is_vacant:
-        raise BadInput(f"{out} exists and is not empty. Choose another --out.")
-    return folder
-
-
-@asynccontextmanager
-async def occupying(folder: RunFolder, wait: bool) -> AsyncIterator[None]:
-    """Hold a folder. If no run comes of it, it is kept only for the log of a server that failed."""
-    existed, held_run = folder.path.exists(), folder.holds_run
-    folder.path.mkdir(parents=True, exist_ok=True)
-    async with claim(folder.claim, f"The run {folder.path}", wait):
-        if folder.holds_run and not held_run:
-            raise BadInput(f"{folder.path} now holds another rig's run. Choose another --out.")
-        try:
-            with logging_to(folder.log("rig")):
-                yield
-        finally:
-            if not existed and not folder.holds_run and not any(folder.path.glob("server*.log")):
-                shutil.rmtree(folder.path, ignore_errors=True)
-                with suppress(OSError):
-                    RUNS.rmdir()
 
 
 def suite_of(setup: Setup, log_file: Path) -> AbstractAsyncContextManager[Suite]:
@@ -67,47 +33,95 @@ def suite_of(setup: Setup, log_file: Path) -> AbstractAsyncContextManager[Suite]
 
 
 @asynccontextmanager
-async def ready(entrants: Sequence[Entrant], wait: bool, here: bool = True) -> AsyncIterator[Programme]:
-    """Everything short of loading a model, cheapest check first. Unless `here`, the servers run on other boxes."""
+async def programme(entrants: Sequence[Entrant], wait: bool) -> AsyncIterator[Programme]:
+    """The folders held, the suite open, and the tasks chosen: the cheapest checks, before any download."""
     async with AsyncExitStack() as stack:
         for entrant in entrants:
             await stack.enter_async_context(occupying(entrant.folder, wait))
-            stack.push_async_callback(entrant.close)
+            stack.callback(entrant.close)
         first, options = entrants[0], entrants[0].setup.options
         suite = await stack.enter_async_context(suite_of(first.setup, first.folder.log("worker")))
-        task_ids, trials = (
-            [task.id for task in choose_tasks(suite.catalogue, options)],
-            options.trials or suite.default_trials,
-        )
-        if first.folder.holds_run:
-            earlier = first.folder.read()
-            stage.refuse_changed_pins(earlier.pins.benchmark.identity(), suite.benchmark.identity())
+        task_ids = [task.id for task in choose_tasks(suite.catalogue, options)]
+        trials = options.trials or suite.default_trials
+        for earlier in (entrant.folder.read(calls=False) for entrant in entrants if entrant.folder.holds_run):
+            refuse_changed_pins(earlier.manifest.pins.benchmark.identity(), suite.benchmark.identity())
+            if earlier.pins.series != earlier.manifest.pins.series:
+                raise BadInput(
+                    f"{earlier.path} was re-scored under other pins, and two graders cannot share a score. Start a new"
+                    " run."
+                )
             task_ids, trials = list(dict.fromkeys([*earlier.tasks, *task_ids])), max(trials, earlier.trials)
         if first.setup.checked:
             check_disk(first.folder.path, len(task_ids) * trials * len(entrants))
-        local = entrants if here else []
-        resources = {name: what for entrant in local for name, what in entrant.fleet.resources().items()}
-        await stack.enter_async_context(claiming(resources, wait))
-        tasks: list[Task] = []
-
-        async def describe() -> None:
-            tasks.extend(await suite.describe(task_ids))
-
-        async def prepare() -> None:
-            for entrant in local:
-                await stage.prepare(entrant.fleet, entrant.hold, entrant.setup.checked)
-
-        await together([prepare(), describe()])
-        yield Programme(suite, tasks, trials)
+        yield Programme(suite, await suite.describe(task_ids), trials)
 
 
-def is_finished(run: Run, setup: Setup) -> bool:
-    """Whether resuming would play nothing, so that no model need be loaded."""
-    wanted = choose_tasks(run.manifest.catalogue, setup.options)
-    adds = (setup.options.trials or 1) > run.trials or any(task.id not in run.tasks for task in wanted)
-    return not adds and not any(has_work(episode, setup.task_timeout) for episode in run.episodes.values())
+@asynccontextmanager
+async def this_box(box: LocalBox, suite: Suite, first_task: str, wait: bool) -> AsyncIterator[LocalBox]:
+    async with claiming(box.resources(), wait), AsyncExitStack() as stack:
+        stack.push_async_callback(box.close)
+        await box.prepare(suite, first_task)
+        yield box
 
 
-async def play_alone(entrant: Entrant, wait: bool, deadline: float | None) -> None:
-    async with ready([entrant], wait) as plan, entrant.sitting(plan, deadline) as table:
-        await entrant.play(table, entrant.run.episodes)
+@dataclass(frozen=True)
+class Night:
+    """One run, or the runs of a comparison, which has a folder and rules of its own."""
+
+    setups: Sequence[Setup]
+    folders: Sequence[RunFolder]
+    contest: ContestFolder | None = None
+    rules: Contest | None = None
+
+    @classmethod
+    def new(cls, setups: Sequence[Setup], out: str | None, until_decided: bool, margin: float) -> "Night":
+        path = new_folder(setups, out)
+        if len(setups) == 1:
+            return cls(setups, [RunFolder(path)])
+        rules = Contest(
+            profiles=tuple(setup.agent.name for setup in setups), until_decided=until_decided, margin=margin
+        )
+        return cls(setups, ContestFolder(path).runs(rules), ContestFolder(path), rules)
+
+    @classmethod
+    def resumed(cls, reference: str, typed: Json, weights: str | None, checked: bool) -> tuple["Night", bool]:
+        """Also whether it would play nothing, so that no model need be loaded."""
+        contest, folders = ContestFolder.find(reference), find_runs([reference])
+        if contest and weights:
+            raise BadInput("--weights is one profile's. In a comparison, set `weights` in each profile's file.")
+        runs = [folder.read() for folder in folders]
+        setups = [resumed_setup(run, typed, weights, checked) for run in runs]
+        night, options = cls(setups, folders, contest, contest.read() if contest else None), setups[0].options
+        wanted = choose_tasks(runs[0].manifest.catalogue, options)
+        adds = any(
+            (options.trials or 1) > run.trials or any(task.id not in run.tasks for task in wanted) for run in runs
+        )
+        due = any(
+            has_work(each, setups[0].task_timeout) for run in night.still_in(runs) for each in run.episodes.values()
+        )
+        return night, not adds and not due
+
+    def still_in(self, runs: Sequence[Run]) -> Sequence[Run]:
+        if self.rules and self.rules.until_decided:
+            return undecided(runs, self.rules.margin, len(self.folders), self.setups[0].task_timeout)
+        return runs
+
+    async def play(self, entrants: Sequence[Entrant], deadline: float | None, wait: bool, cluster: str | None) -> None:
+        box = None if cluster else LocalBox([entrant.seating() for entrant in entrants])
+        async with AsyncExitStack() as stack:
+            if self.contest:
+                stack.callback(self.contest.remove_if_empty)
+            plan = await stack.enter_async_context(programme(entrants, wait))
+            if box:
+                boxes: Sequence[Box] = [
+                    await stack.enter_async_context(this_box(box, plan.suite, plan.tasks[0].id, wait))
+                ]
+            else:
+                from rig.runner.cluster.driver import cluster_boxes
+
+                boxes = await stack.enter_async_context(cluster_boxes(str(cluster), entrants, plan, wait))
+            await Rota(entrants, plan, deadline, self.still_in, self._keep_rules).run(boxes)
+
+    def _keep_rules(self) -> None:
+        if self.contest and self.rules:
+            self.contest.write(self.rules)

@@ -16,14 +16,16 @@ from rig.profiles.locks import changes, read_lock
 from rig.protocol.errors import BadInput, RigError
 from rig.protocol.hardware import Machine, Speeds
 from rig.protocol.pins import Pins
-from rig.protocol.profile import RunOptions
+from rig.protocol.profile import RunOptions, is_greedy
 from rig.protocol.run import Run
 from rig.protocol.units import plural
-from rig.runner import stage
+from rig.runner.box import LocalBox, make_pins
 from rig.runner.entrant import Entrant, Watcher
+from rig.runner.folders import new_folder
 from rig.runner.history import earlier_runs, played_on
-from rig.runner.night import new_folder, ready, suite_of
+from rig.runner.night import programme, suite_of, this_box
 from rig.runner.order import choose_tasks
+from rig.runner.rota import Rota, Shift
 from rig.runner.schedule import has_work
 from rig.runner.setup import Setup
 from rig.store.folder import RunFolder
@@ -77,7 +79,7 @@ def from_other_profile(run: Run) -> Basis | None:
     return None
 
 
-def _from_locks(entrant: Entrant, suite: Suite) -> Basis | None:
+def _from_locks(entrant: Entrant, suite: Suite, box: Machine) -> Basis | None:
     """History of the series that the lock files promise, found without loading a model."""
     profiles = entrant.setup.profiles
     locks = {role: lock for role, profile in profiles.items() if (lock := read_lock(profile))}
@@ -85,7 +87,7 @@ def _from_locks(entrant: Entrant, suite: Suite) -> Basis | None:
         changes(locks[role], {"settings": each.settings()}) for role, each in profiles.items()
     ):
         return None
-    pins, box = stage.make_pins(locks, suite, entrant.setup.options), entrant.fleet.machine(whole=True)
+    pins = make_pins(locks, suite, entrant.setup.options)
     earlier = earlier_runs(
         lambda each: each.pins.series == pins.series and bool(each.machine and box.includes(each.machine))
     )
@@ -94,24 +96,37 @@ def _from_locks(entrant: Entrant, suite: Suite) -> Basis | None:
 
 
 async def plan_profile(setup: Setup, watcher: Watcher, wait: bool) -> Part:
-    entrant, options = Entrant(setup, new_folder(setup, None, "probe"), watcher, probe=True), setup.options
+    entrant, options = Entrant(setup, RunFolder(new_folder([setup], None, "probe")), watcher, probe=True), setup.options
+    box = LocalBox([entrant.seating()])
     async with suite_of(setup, cache("logs") / "worker.log") as suite:
         to_come = choose_tasks(suite.catalogue, options) * (options.trials or suite.default_trials)
-        basis = _from_locks(entrant, suite)
-    return Part(setup.agent.name, basis or await _measure(entrant, wait), to_come, concurrency=options.concurrency)
+        basis = _from_locks(entrant, suite, box.fleets[0].machine(whole=True))
+    return Part(
+        setup.agent.name,
+        basis or await _measure(entrant, box, wait),
+        to_come,
+        (),
+        options.concurrency,
+        is_greedy(setup.profiles),
+    )
 
 
-async def _measure(entrant: Entrant, wait: bool) -> Basis:
+async def _measure(entrant: Entrant, box: LocalBox, wait: bool) -> Basis:
     try:
-        async with ready([entrant], wait) as plan, entrant.sitting(plan, None) as table:
-            run, machine, began = entrant.run, entrant.fleet.machine(), time.monotonic()
+        async with programme([entrant], wait) as plan, this_box(box, plan.suite, plan.tasks[0].id, wait):
+            shift = Shift(Rota([entrant], plan, None), box)
+            await shift.arrive()
+            run, began = entrant.run, time.monotonic()
+            machine = run.sittings[-1].machine
             if basis := from_history(run.pins, machine) or from_other_profile(run):
                 return basis
             log.info("Nothing to go by yet, so playing a probe. The run that follows takes its episodes over.")
             step = entrant.setup.options.concurrency
             for count in range(step, PROBE_EPISODES + step, step):
                 entrant.extend(plan.tasks[:count], 1)
-                await entrant.play(table, [key for key, each in run.episodes.items() if not each.outcome.is_scored])
+                await shift.play(
+                    entrant, iter([key for key, each in run.episodes.items() if not each.outcome.is_scored])
+                )
                 if time.monotonic() - began > PROBE_SECONDS:
                     break
     finally:
@@ -134,7 +149,14 @@ def plan_from(run: Run, options: RunOptions) -> Part:
     if not (basis := basis_of([run], run.path)):
         raise BadInput(f"{run.path} has no timed episode that ran its course. Name another run.")
     chosen = choose_tasks(run.manifest.catalogue, options.model_copy(update={"domain": benchmark.domain}))
-    return Part(run.profile.name, basis, chosen * (options.trials or 1), concurrency=run.pins.concurrency)
+    return Part(
+        run.profile.name,
+        basis,
+        chosen * (options.trials or 1),
+        (),
+        run.pins.concurrency,
+        is_greedy(run.manifest.profiles),
+    )
 
 
 class Outlook:
@@ -156,4 +178,11 @@ class Outlook:
         episodes = run.episodes.values()
         to_come = [run.tasks[each.task] for each in episodes if has_work(each, None)]
         done = [each.task for each in episodes if not has_work(each, None)]
-        return Part(run.profile.name, replace(basis, load_seconds=0), to_come, done, run.pins.concurrency)
+        return Part(
+            run.profile.name,
+            replace(basis, load_seconds=0),
+            to_come,
+            done,
+            run.pins.concurrency,
+            is_greedy(run.manifest.profiles),
+        )

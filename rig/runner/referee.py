@@ -10,6 +10,7 @@ from rig.analysis.limits import is_spent
 from rig.protocol.chat import Call, Message, Reply, Request
 from rig.protocol.episode import Episode, EpisodeOver, Grade, Key, Limit, Outcome, as_message
 from rig.protocol.events import Called, Ended, Event, Noted, Restarted, Started
+from rig.protocol.hardware import Sample
 from rig.protocol.profile import RunOptions
 from rig.protocol.units import duration
 from rig.runner.caller import Caller
@@ -26,6 +27,11 @@ log = logging.getLogger(__name__)
 
 class Recorder(Protocol):
     def record(self, event: Event) -> None: ...
+
+    def sample(self, sample: Sample) -> None: ...
+
+    async def flush(self) -> None:
+        """Returns once all that was recorded is in the journal."""
 
     def streaming(self, key: Key, role: str, stream: Stream) -> None: ...
 
@@ -59,7 +65,7 @@ class _Referee:
     def _begin(self, journalled: list[Message | Call], charged: float) -> None:
         self._replay, self._charged, self._turns = deque(journalled), charged, 0
         self._conversation: list[Message] = []
-        self._loops = LoopGuard()
+        self._loops, self._is_whole = LoopGuard(), False
 
     def _record(self, kind: type[Started | Noted | Called | Restarted | Ended], **fields: Any) -> None:
         self._table.recorder.record(kind(at=now(), task=self._episode.task, trial=self._episode.trial, **fields))
@@ -83,6 +89,7 @@ class _Referee:
                 outcome=over.outcome,
                 detail=self._limit_reached() if timed_out else over.detail,
                 resumable=over.resumable,
+                is_whole=self._is_whole,
             )
             for server in self._table.caller.fleet.servers if timed_out else ():
                 await self._table.caller.recover(server)  # the cancelled call must have left its slot
@@ -93,11 +100,12 @@ class _Referee:
             self._record(Ended, outcome=Outcome.INTERRUPTED)
             raise
         else:
-            self._record(Ended, outcome=grade.outcome, grade=grade)
+            self._record(Ended, outcome=grade.outcome, grade=grade, is_whole=True)
 
     async def _play_and_grade(self) -> Grade:
         table, task = self._table, self._episode.task
         await table.suite.play(task, table.options.max_steps, self._ask, self._note)
+        self._is_whole = True
         return await table.suite.grade(
             task, self._conversation, self._ask if "judge" in table.caller.fleet.by_role else None
         )
@@ -146,4 +154,5 @@ class _Referee:
         def watch(stream: Stream) -> None:
             self._table.recorder.streaming(self._episode.key, request.role, stream)
 
+        await self._table.recorder.flush()
         return await self._table.caller.answer(request, self._seed, seconds, limit.is_users, keep, watch)

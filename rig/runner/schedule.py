@@ -1,8 +1,8 @@
 """Which episode is played next, and under what limit."""
 
-import heapq
+from bisect import insort
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from rig.analysis.limits import is_evidence, measured_limit, next_limit
 from rig.protocol.episode import Episode, Key, Limit, Outcome
@@ -41,22 +41,25 @@ def has_work(episode: Episode, task_timeout: float | None) -> bool:
 class Schedule:
     """Stopped episodes first. Then trial by trial: every task has its turn, and then the parked ones continue."""
 
-    def __init__(self, run: Run, keys: Iterable[Key], task_timeout: float | None) -> None:
-        self._run, self._task_timeout = run, task_timeout
-        self._place = {task: place for place, task in enumerate(run.tasks)}
+    def __init__(self, runs: Callable[[], Sequence[Run]], task_timeout: float | None) -> None:
+        self._runs, self._task_timeout = runs, task_timeout
+        self._places: dict[str, int] = {}
         self._queue: list[tuple[int, bool, int, Key]] = []
+
+    def add(self, keys: Iterable[Key], only_parked: bool = False) -> None:
         for key in keys:
-            self.add(key)
+            episodes = [run.episodes[key] for run in self._runs()]
+            due = [each for each in episodes if has_work(each, self._task_timeout)]
+            parked = [each.outcome is Outcome.TIMEOUT for each in due]
+            place = self._places.setdefault(key[0], len(self._places))
+            if any(parked) if only_parked else due:
+                is_parked = only_parked or all(parked)
+                is_begun = not is_parked and any(each.outcome is not Outcome.NOT_RUN for each in episodes)
+                insort(self._queue, (-1 if is_begun else key[1], is_parked, place, key))
 
-    def __len__(self) -> int:
-        return len(self._queue)
+    def peek(self, suits: Callable[[Key], bool]) -> Key | None:
+        return next((key for *_, key in self._queue if suits(key)), None)
 
-    def add(self, key: Key) -> None:
-        episode = self._run.episodes[key]
-        if has_work(episode, self._task_timeout):
-            is_parked = episode.outcome is Outcome.TIMEOUT
-            trial = episode.trial if is_parked or episode.outcome is Outcome.NOT_RUN else -1
-            heapq.heappush(self._queue, (trial, is_parked, self._place[episode.task], key))
-
-    def take(self) -> Episode:
-        return self._run.episodes[heapq.heappop(self._queue)[-1]]
+    def take(self, suits: Callable[[Key], bool]) -> Key | None:
+        found = next((index for index, (*_, key) in enumerate(self._queue) if suits(key)), None)
+        return None if found is None else self._queue.pop(found)[-1]

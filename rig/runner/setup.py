@@ -15,6 +15,8 @@ from rig.protocol.units import parse_duration
 from rig.system.files import validate
 from rig.system.places import user_path
 
+DECIDING_TRIALS = 4
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -59,14 +61,19 @@ def new_setup(agent: Profile, typed: Json, checked: bool = True, defaults: RunOp
     return Setup(profiles, options, checked)
 
 
-def new_setups(references: Sequence[str], typed: Json, weights: str | None, checked: bool) -> list[Setup]:
+def new_setups(
+    references: Sequence[str], typed: Json, weights: str | None, checked: bool, until_decided: bool
+) -> list[Setup]:
     """Profiles that are compared all take the first one's defaults, so that they play the same episodes."""
     if weights and len(references) > 1:
         raise BadInput("--weights is one profile's. To compare profiles, set `weights` in each one's file.")
     agents = [load_with_weights(reference, weights) for reference in references]
     if len({agent.name for agent in agents}) < len(agents):
         raise BadInput("Two of the profiles have the same name. Give each --profile once, and each file its own name.")
-    return [new_setup(agent, typed, checked, agents[0].run) for agent in agents]
+    if until_decided and len(agents) < 2:
+        raise BadInput("--until-decided compares profiles. Give --profile twice.")
+    defaults = agents[0].run.model_copy(update={"trials": DECIDING_TRIALS} if until_decided else {})
+    return [new_setup(agent, typed, checked, defaults) for agent in agents]
 
 
 def resumed_setup(run: Run, typed: Json, weights: str | None, checked: bool) -> Setup:
@@ -74,6 +81,9 @@ def resumed_setup(run: Run, typed: Json, weights: str | None, checked: bool) -> 
     last = run.sittings[-1] if run.sittings else None
     carried = last.model_dump(include={"task_timeout", "stall_timeout"}) if last else {}
     options = with_typed(run.manifest.options.model_copy(update=carried), typed)
+
+    if run.manifest.is_imported:
+        raise BadInput(f"{run.path} was imported, so rig has no profile to continue it with. Start one with `rig run`.")
 
     def again(stored: Profile) -> Profile:
         found = load_profile(stored.source) if stored.source and profile_exists(stored.source) else stored

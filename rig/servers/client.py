@@ -63,7 +63,14 @@ class Exchange:
             meter = meter.model_copy(update={"reasoning_tokens": None, "reasoning_counted_by": None})
         if fault:
             fault = Fault(kind=fault.kind, detail=self._server.api.redacted(fault.detail))
-        return Call(role=request.role, request=request.fingerprint, reply=reply, meter=meter, fault=fault)
+        return Call(
+            role=request.role,
+            request=request.fingerprint,
+            tools_offered=len(request.tools or ()),
+            reply=reply,
+            meter=meter,
+            fault=fault,
+        )
 
     async def _attempt(self, body: Json, patience: Patience) -> None:
         stream, now = self.stream, asyncio.get_running_loop().time

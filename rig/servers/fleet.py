@@ -40,11 +40,13 @@ class Fleet:
         self._allowed_gpus = list({gpu.info.id: gpu for server in self._launched for gpu in server.gpus}.values())
         self.gpus: list[Gpu] = []  # those that the running servers use
 
+    def cards(self) -> dict[str, str]:
+        return {gpu.info.id: f"GPU {gpu.info.index} ({gpu.info.name})" for gpu in self._allowed_gpus}
+
     def resources(self) -> dict[str, str]:
         """What no other rig may use at the same time, by name."""
-        cards = {gpu.info.id: f"GPU {gpu.info.index} ({gpu.info.name})" for gpu in self._allowed_gpus}
         local = [server for server in self.servers if isinstance(server, AttachedServer) and server.api.is_local]
-        return cards | {f"port-{server.url.port}": f"The server at {server.address}" for server in local}
+        return self.cards() | {f"port-{server.url.port}": f"The server at {server.address}" for server in local}
 
     async def prepare(self, check_memory: bool) -> None:
         """Install, download and hash, having first checked that it will be of use."""

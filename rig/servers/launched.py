@@ -89,8 +89,9 @@ class LaunchedServer(Server):
         patience = time.monotonic() + MEMORY_BACK_SECONDS
         while self._free_before and time.monotonic() < patience:
             if (free_memory(self.gpus) or self._free_before) > self._free_before - max(2**28, self.weights.size // 20):
-                return
+                break
             await asyncio.sleep(0.2)
+        self._free_before = None
 
     async def _is_healthy(self) -> bool:
         response = await self.api.get(self.engine.health_path)

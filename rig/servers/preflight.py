@@ -116,7 +116,7 @@ async def preflight(fleet: Fleet, openings: Mapping[Role, Request], patience: Pa
             " overflow."
         )
     own = [Tally.of(call) for call in calls if fleet.by_role[call.role] is agent]
-    speeds = sum(own, Tally()).speeds
+    speeds = Tally.sum(own).speeds
     return Preflight(speeds=speeds, first_prompt_tokens=prompt, cache_survives=survives, warnings=tuple(warnings))
 
 

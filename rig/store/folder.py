@@ -7,15 +7,18 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from rig.protocol.episode import Episode
 from rig.protocol.errors import BadInput, RigError, choices
 from rig.protocol.events import Called, Event, Noted, Started
 from rig.protocol.hardware import Sample
+from rig.protocol.record import Json
 from rig.protocol.run import Manifest, Run
-from rig.store.folding import Keep, fold
+from rig.store.folding import conversations, fold, fold_all
 from rig.store.lines import Appender, read_lines
 
 RUNS = Path("runs")
@@ -32,13 +35,18 @@ def _samples() -> TypeAdapter[Sample]:
     return TypeAdapter(Sample)
 
 
-def _keep_none(_: object) -> bool:
-    return False
+def write_whole(path: Path, text: str) -> None:
+    draft = path.with_name(f"{path.name}.draft")
+    with draft.open("w", encoding="utf-8") as file:
+        print(text, file=file, flush=True)
+        os.fsync(file.fileno())
+    draft.replace(path)
 
 
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
+    FILES = ("manifest.json", "journal.jsonl", "telemetry.jsonl", "source.json")
 
     @classmethod
     def find(cls, reference: str) -> "RunFolder":
@@ -51,7 +59,7 @@ class RunFolder:
 
     @classmethod
     def all(cls) -> list["RunFolder"]:
-        return [cls(path.parent) for path in sorted(RUNS.glob("*/manifest.json"))]
+        return [cls(path.parent) for path in sorted([*RUNS.glob("*/manifest.json"), *RUNS.glob("*/*/manifest.json")])]
 
     @property
     def holds_run(self) -> bool:
@@ -61,13 +69,21 @@ class RunFolder:
     def is_vacant(self) -> bool:
         """Absent, or holding only what a start that failed leaves behind."""
         ours = (".log", ".claim", ".draft")
-        return not self.path.exists() or (
-            self.path.is_dir() and all(p.name.endswith(ours) for p in self.path.iterdir())
-        )
+        if not self.path.is_dir():
+            return not self.path.exists()
+        return all(path.name.endswith(ours) or path.is_dir() for path in self.path.rglob("*"))
 
     @property
     def claim(self) -> Path:
         return self.path / ".claim"
+
+    def claims(self) -> Iterator[Path]:
+        """Its own, and those of the runs of a comparison in it."""
+        return chain(self.path.glob(".claim"), self.path.glob("*/.claim"))
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
 
     def log(self, name: str) -> Path:
         return self.path / f"{name}.log"
@@ -87,11 +103,7 @@ class RunFolder:
     def create(self, manifest: Manifest, takes_over: "RunFolder | None" = None) -> None:
         """Make this a run. It starts with the episodes of `takes_over`, which is then removed."""
         self.path.mkdir(parents=True, exist_ok=True)
-        draft = self.path / "manifest.json.draft"
-        with draft.open("w", encoding="utf-8") as file:
-            print(manifest.model_dump_json(indent=2), file=file, flush=True)
-            os.fsync(file.fileno())
-        draft.replace(self._manifest)
+        write_whole(self._manifest, manifest.model_dump_json(indent=2))
         if takes_over:
             for log in takes_over.path.glob("*.log"):
                 shutil.copyfile(log, self.path / f"probe-{log.name}")
@@ -109,30 +121,42 @@ class RunFolder:
         except ValidationError:
             raise BadInput(f"{self._manifest} is damaged, or is not the manifest of a rig run.") from None
 
-    def events(self) -> Iterator[Event]:
-        return read_lines(self._journal, _events())
+    def events(self, calls: bool = True) -> Iterator[Event]:
+        return read_lines(
+            self._journal, _events(), passing_over=() if calls else (b'"event":"called"', b'"event":"noted"')
+        )
 
-    def read(self, keep: Keep = _keep_none) -> Run:
+    def read(self, calls: bool = True) -> Run:
+        """Without `calls` it is far quicker, and has outcomes and times but no counts."""
         run = Run(str(self.path), self.manifest())
-        for number, event in enumerate(self.events(), 1):
-            try:
-                fold(run, event, keep)
-            except KeyError:
-                raise RigError(
-                    f"Line {number} of {self._journal} names an unplanned episode. Restore the file."
-                ) from None
+        try:
+            fold_all(run, self.events(calls))
+        except KeyError as error:
+            raise RigError(
+                f"{self._journal} names an episode that it never planned, {error}. Restore the file."
+            ) from None
         return run
+
+    def conversations(self, run: Run) -> Iterator[Episode]:
+        return conversations(run, self.events())
+
+    def write_source(self, source: Json) -> None:
+        """The settings and tasks of the results that a run was imported from."""
+        write_whole(self.path / "source.json", json.dumps(source))
+
+    def source(self) -> Json:
+        return dict(json.loads((self.path / "source.json").read_bytes()))
 
     def samples(self) -> list[Sample]:
         return sorted(read_lines(self._telemetry, _samples(), skip_damaged=True), key=lambda sample: sample.at)
 
     @contextmanager
-    def writing(self, keep: Keep = _keep_none) -> Iterator["Journal"]:
+    def writing(self) -> Iterator["Journal"]:
         with closing(Appender(self._journal)) as events, closing(Appender(self._telemetry)) as samples:
             directory = os.open(self.path, os.O_RDONLY)
             os.fsync(directory)  # so that the files' names survive a power cut
             os.close(directory)
-            yield Journal(self.read(keep), events, samples, keep)
+            yield Journal(self.read(), events, samples)
 
 
 @dataclass(frozen=True)
@@ -142,9 +166,9 @@ class Journal:
     run: Run
     _events: Appender
     _samples: Appender
-    _keep: Keep
 
-    def record(self, event: Event, durable: bool = True) -> None:
+    def append(self, event: Event, durable: bool = True) -> None:
+        """Without adding it to `run`: for a writer of many events, who will read the folder afterwards."""
         # What costs nothing to play again needs no wait for the disk.
         durable = durable and not isinstance(event, Noted | Started)
         line = event.model_dump_json(exclude_none=isinstance(event, Noted | Called)).encode()
@@ -155,7 +179,10 @@ class Journal:
                 f"Cannot write the journal of {self.run.path}: {error.strerror}. "
                 f"Make room, then continue with: rig resume {self.run.path}"
             ) from None
-        fold(self.run, event, self._keep)
+
+    def record(self, event: Event) -> None:
+        self.append(event)
+        fold(self.run, event)
 
     def sample(self, sample: Sample) -> None:
         with suppress(OSError):  # telemetry never stops a run

@@ -1,17 +1,18 @@
 """Adding journal events up into a run. Reading a folder and playing a night both go through here."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from rig.protocol.chat import Call, Message, Role
-from rig.protocol.episode import Episode, Key, Outcome
+from rig.protocol.episode import Episode, Key, Outcome, Span
 from rig.protocol.events import (
-    AnyEpisodeEvent,
     Called,
     Ended,
     Event,
     Noted,
     Planned,
+    Regraded,
     Restarted,
     ServerRestarted,
     Sitting,
@@ -21,11 +22,24 @@ from rig.protocol.record import digest
 from rig.protocol.run import Run
 from rig.protocol.tally import Tally
 
-# Which finished episodes keep their conversation. Dropping the rest holds a long run's memory flat.
-Keep = Callable[[Key], bool]
+Progress = Noted | Called
 
 
-def fold(run: Run, event: Event, keep: Keep) -> None:
+def fold_all(run: Run, events: Iterable[Event]) -> None:
+    """Like `fold` for each event, but an episode's steps are added up in one go."""
+    waiting: dict[Key, list[Progress]] = defaultdict(list)
+    for event in events:
+        if isinstance(event, Progress):
+            waiting[event.task, event.trial].append(event)
+            continue
+        if isinstance(event, Started | Restarted | Ended) and (steps := waiting.pop((event.task, event.trial), None)):
+            _put(run, _stepped(run.episodes[event.task, event.trial], steps))
+        fold(run, event)
+    for key, steps in waiting.items():
+        _put(run, _stepped(run.episodes[key], steps))
+
+
+def fold(run: Run, event: Event) -> None:
     match event:
         case Sitting():
             run.sittings.append(event)
@@ -37,55 +51,94 @@ def fold(run: Run, event: Event, keep: Keep) -> None:
             keys = [(task, trial) for trial in range(run.trials) for task in run.tasks]
             run.outcomes[Outcome.NOT_RUN] += len(keys) - len(run.episodes)
             run.episodes = {key: run.episodes.get(key) or Episode(*key) for key in keys}
+        case Regraded():
+            run.regrading = event.model_copy(update={"verdicts": (), "tasks": ()})
+            run.tasks |= {task.id: task for task in event.tasks}
+            for verdict in event.verdicts:
+                before = run.episodes[verdict.task, verdict.trial]
+                _put(run, replace(_judged(before, verdict), earlier_rewards=(*before.earlier_rewards, before.reward)))
+        case Noted() | Called():
+            _put(run, _stepped(run.episodes[event.task, event.trial], [event]))
         case _:
-            before = run.episodes[event.task, event.trial]
-            after = run.episodes[before.key] = _advanced(before, event, keep)
-            run.outcomes[before.outcome] -= 1
-            run.outcomes[after.outcome] += 1
+            _put(run, _advanced(run.episodes[event.task, event.trial], event))
 
 
-def _advanced(episode: Episode, event: AnyEpisodeEvent, keep: Keep) -> Episode:
+def conversations(run: Run, events: Iterable[Event]) -> Iterator[Episode]:
+    """Each started episode with its steps, one at a time, so that a long run is never all in memory."""
+    steps: dict[Key, list[Message | Call]] = {}
+    for event in events:
+        match event:
+            case Started():
+                steps.setdefault((event.task, event.trial), [])
+            case Noted() | Called():
+                steps.setdefault((event.task, event.trial), []).append(_step(event))
+            case Restarted():
+                steps[event.task, event.trial] = []
+            case Ended() if not _may_continue(event) and (key := (event.task, event.trial)) in run.episodes:
+                yield replace(run.episodes[key], steps=tuple(steps.pop(key, ())))
+    yield from (replace(run.episodes[key], steps=tuple(rest)) for key, rest in steps.items() if key in run.episodes)
+
+
+def _put(run: Run, episode: Episode) -> None:
+    run.outcomes[run.episodes[episode.key].outcome] -= 1
+    run.outcomes[episode.outcome] += 1
+    run.episodes[episode.key] = episode
+
+
+def _step(event: Progress) -> Message | Call:
+    return event.message if isinstance(event, Noted) else event.call
+
+
+def _until(episode: Episode, at: float) -> tuple[Span, ...]:
+    return (*episode.spans[:-1], episode.spans[-1]._replace(end=at)) if episode.spans else ()
+
+
+def _stepped(episode: Episode, events: Sequence[Progress]) -> Episode:
+    called = [event for event in events if isinstance(event, Called)]
+    prompts = {
+        step.role: step.meter.prompt_tokens for step in episode.steps if isinstance(step, Call) and not step.fault
+    }
+    added: dict[Role, list[Tally]] = defaultdict(list)
+    charged = episode.charged_seconds
+    for event in called:
+        call, charged = event.call, charged + event.charged_seconds
+        added[call.role].append(Tally.of(call, prompts.get(call.role)))
+        prompts |= {} if call.fault else {call.role: call.meter.prompt_tokens}
+    return replace(
+        episode,
+        spans=_until(episode, events[-1].at),
+        steps=(*episode.steps, *map(_step, events)),
+        tallies=episode.tallies | {role: Tally.sum([episode.tally(role), *each]) for role, each in added.items()},
+        charged_seconds=charged,
+        turns=episode.turns + sum(event.call.role != "judge" and event.call.is_answer for event in called),
+    )
+
+
+def _advanced(episode: Episode, event: Started | Restarted | Ended) -> Episode:
     if isinstance(event, Started):
         # One that is already in the score stays there while it is continued; leaving it out would flatter.
         outcome = episode.outcome if episode.outcome.is_scored else Outcome.INTERRUPTED
-        spans = (*episode.spans, (event.at, event.at))
-        return replace(episode, outcome=outcome, spans=spans, limit=event.limit, node=event.node)
-    spans = (*episode.spans[:-1], (episode.spans[-1][0], event.at)) if episode.spans else ()
-    match event:
-        case Noted():
-            return replace(episode, spans=spans, steps=(*episode.steps, event.message))
-        case Called(call=call):
-            tally = Tally.of(call, _last_prompt_tokens(episode, call.role))
-            return replace(
-                episode,
-                spans=spans,
-                steps=(*episode.steps, call),
-                tallies={**episode.tallies, call.role: episode.tally(call.role) + tally},
-                charged_seconds=episode.charged_seconds + event.charged_seconds,
-                turns=episode.turns + (call.role != "judge" and call.is_answer),
-            )
-        case Restarted():
-            restarts = (*episode.restarts, event.reason)
-            return replace(episode, spans=spans, steps=(), charged_seconds=0, turns=0, restarts=restarts)
-        case Ended(outcome=Outcome.INTERRUPTED) if episode.outcome.is_scored:
-            return replace(episode, spans=spans)
-        case Ended():
-            may_continue = event.resumable or event.outcome in (Outcome.TIMEOUT, Outcome.INTERRUPTED)
-            return replace(
-                episode,
-                spans=spans,
-                outcome=event.outcome,
-                detail=event.detail,
-                grade=event.grade,
-                resumable=event.resumable,
-                transcript=_transcript(episode.steps),
-                steps=episode.steps if may_continue or keep(episode.key) else (),
-            )
+        return replace(
+            episode, outcome=outcome, spans=(*episode.spans, Span(event.at, event.at, event.node)), limit=event.limit
+        )
+    episode = replace(episode, spans=_until(episode, event.at))
+    if isinstance(event, Restarted):
+        return replace(episode, steps=(), charged_seconds=0, turns=0, restarts=(*episode.restarts, event.reason))
+    if event.outcome is Outcome.INTERRUPTED and episode.outcome.is_scored:
+        return episode
+    # Dropping what is finished holds a long run's memory flat.
+    steps = episode.steps if _may_continue(event) else ()
+    return replace(_judged(episode, event), transcript=_transcript(episode.steps), steps=steps)
 
 
-def _last_prompt_tokens(episode: Episode, role: Role) -> int | None:
-    calls = (step for step in reversed(episode.steps) if isinstance(step, Call) and step.role == role)
-    return next((call.meter.prompt_tokens for call in calls if call.fault is None), None)
+def _judged(episode: Episode, end: Ended) -> Episode:
+    return replace(
+        episode, outcome=end.outcome, detail=end.detail, grade=end.grade, resumable=end.resumable, is_whole=end.is_whole
+    )
+
+
+def _may_continue(end: Ended) -> bool:
+    return end.resumable or end.outcome in (Outcome.TIMEOUT, Outcome.INTERRUPTED)
 
 
 def _transcript(steps: tuple[Message | Call, ...]) -> str:

@@ -13,7 +13,9 @@ from rig.protocol.errors import RigError
 T = TypeVar("T")
 
 
-def read_lines(path: Path, kind: TypeAdapter[T], skip_damaged: bool = False) -> Iterator[T]:
+def read_lines(
+    path: Path, kind: TypeAdapter[T], skip_damaged: bool = False, passing_over: tuple[bytes, ...] = ()
+) -> Iterator[T]:
     """Every whole line. A torn last line is a write that never finished, and is passed over."""
     if not path.exists():
         return
@@ -23,6 +25,8 @@ def read_lines(path: Path, kind: TypeAdapter[T], skip_damaged: bool = False) -> 
             end -= len(line)
             if end < 0:
                 return
+            if any(mark in line for mark in passing_over):
+                continue
             try:
                 yield kind.validate_json(line)
             except ValidationError:

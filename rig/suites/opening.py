@@ -11,12 +11,14 @@ from rig.suites.trace.loading import load
 from rig.suites.trace.suite import TraceSuite
 
 
-def open_suite(options: RunOptions, log: Path, patience: float) -> AbstractAsyncContextManager[Suite]:
+def open_suite(
+    options: RunOptions, log: Path, patience: float, rescoring: bool = False
+) -> AbstractAsyncContextManager[Suite]:
     """`patience` is how long a suite's own work may take before it counts as hung."""
     if options.suite:
         return nullcontext(TraceSuite(load(options.suite, options.tools)))
     if options.tools:
         raise BadInput("--tools goes with a file in the public tool-selection format. Name it with --suite PATH.")
     if options.domain:
-        return open_tau2(options, log, patience)
+        return open_tau2(options, log, patience, lenient=rescoring)
     raise BadInput("Name what to run, like --domain airline or --suite tooltrap.")

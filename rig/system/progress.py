@@ -2,17 +2,19 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from rig.protocol.units import duration, plain, size
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 EVERY_SECONDS = 5
 
 
-class PlainFormatter(logging.Formatter):
+class _PlainFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         return plain(super().format(record))
 
@@ -20,7 +22,7 @@ class PlainFormatter(logging.Formatter):
 @contextmanager
 def logging_to(path: Path) -> Iterator[None]:
     handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
-    handler.setFormatter(PlainFormatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S %z"))
+    handler.setFormatter(_PlainFormatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S %z"))
     logging.getLogger("rig").addHandler(handler)
     try:
         yield
@@ -28,6 +30,15 @@ def logging_to(path: Path) -> Iterator[None]:
         logging.getLogger("rig").removeHandler(handler)
         with suppress(OSError):  # a full disk has been reported already
             handler.close()
+
+
+def counting(label: str, items: Iterable[T], total: int | None = None) -> Iterator[T]:
+    reported = time.monotonic()
+    for done, item in enumerate(items):
+        if time.monotonic() - reported >= EVERY_SECONDS:
+            reported = time.monotonic()
+            log.info("%s: %s%s", label, f"{done:,}", f" of {total:,}" if total else "")
+        yield item
 
 
 class Progress:

@@ -164,3 +164,27 @@ def test_reasoning_tokens_are_the_count_that_a_grammar_forces(rig, tiny, monkeyp
     assert (call.reply.reasoning, call.reply.content) == ("Two and two make four, so I say four", "Four.")
     assert (call.meter.reasoning_tokens, call.meter.reasoning_counted_by) == (thought, "stream")
     assert call.meter.completion_tokens == thought + rest + 1
+
+
+@pytest.mark.parametrize("suite", ["tooltrap", "selection"])
+def test_a_trace_suite_has_speed_and_telemetry_beside_its_score(rig, tiny, suite):
+    tiny()
+    summary = rig(*RUN, "--suite", suite, "--limit", "4").json
+    assert (summary["scored"], summary["passed"]) == (12 if suite == "tooltrap" else 4, 0)
+    assert summary["groups"] and summary["agent"]["decode_tps"] > 0 and summary["hardware"]["peak_server_rss_bytes"] > 0
+
+
+def test_a_comparison_swaps_real_servers_and_resumes(rig, tiny):
+    tiny("run.limit = 4")
+    tiny("kv_type = 'f32'", "wide")
+    process = rig.start(*RUN, "--profile", "wide", "--no-preflight")
+    eventually(lambda: rig.journal("runs/a/wide", "called"))
+    assert [child.name() for child in rig.children()].count("llama-server") == 1
+    process.send_signal(signal.SIGINT)
+    assert rig.finish(process).status == 130
+    found = rig("resume", "a", "--json").json
+    assert (found["pairs"], found["timings_compare"], found["pins_that_differ"]["agent.effective.kv_type"]) == (
+        4,
+        True,
+        ["f16", "f32"],
+    )

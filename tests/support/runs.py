@@ -72,5 +72,5 @@ def write_run(path, trials, seconds=10, calls=None, idle=(), **details):
             grade = Grade(reward=letter == "P") if outcome.is_graded else None
             events += [Ended(at=(place + 1) * seconds, outcome=outcome, grade=grade, **key)]
         for event in events:
-            journal.record(event, durable=False)
+            journal.append(event, durable=False)
     return folder

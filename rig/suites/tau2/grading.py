@@ -1,4 +1,4 @@
-"""Reading tau2's grades, and checking a judge's verdict before tau2 trusts it."""
+"""Reading tau2's tasks and grades, and checking a judge's verdict before tau2 trusts it."""
 
 import json
 import re
@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from pydantic import BaseModel, StrictBool, ValidationError
 
-from rig.protocol.chat import Reply
-from rig.protocol.episode import Check, EpisodeOver, Grade, Outcome
+from rig.protocol.chat import Reply, ToolCall
+from rig.protocol.episode import Check, EpisodeOver, Grade, Outcome, Task
 from rig.protocol.record import Json
 
 
@@ -31,6 +31,19 @@ def checked_verdict(reply: Reply, assertions: int) -> Reply:
     if len(results) < assertions:
         raise EpisodeOver(Outcome.GRADER_ERROR, f"the judge ruled on {len(results)} of {assertions} assertions")
     return Reply(content=text, finish_reason=reply.finish_reason)
+
+
+def read_task(id: str, assertions: int, actions: list[Json], documents: dict[str, str]) -> Task:
+    def compared(action: Json) -> Json:
+        names = action.get("compare_args")
+        return {name: value for name, value in action["arguments"].items() if names is None or name in names}
+
+    solution = [ToolCall(id="", name=action["name"], arguments=json.dumps(compared(action))) for action in actions]
+    return Task(id=id, assertions=assertions, actions=len(actions), solution=tuple(solution), documents=documents)
+
+
+def listing(task: Task) -> Task:
+    return Task(id=task.id, assertions=task.assertions, actions=task.actions)
 
 
 def read_grade(reward: Json) -> Grade:

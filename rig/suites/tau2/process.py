@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import socket
 from contextlib import suppress
 from pathlib import Path
@@ -23,6 +24,12 @@ from rig.system.processes import Child, inherited, last_lines
 START_SECONDS = 300
 MAX_LINE_BYTES = 2**28
 _BOOT = "import sys; sys.path.append(sys.argv[1]); from worker.serve import serve; serve()"
+
+
+def _explained(error: str) -> str:
+    if mismatch := re.match(r"ValueError: Tool call:.*?name: (\w+)", error, re.DOTALL):
+        return f"replaying {mismatch[1]} gave another result than the stored one, which this tau2 cannot grade"
+    return f"tau2 raised {' '.join(error.split())[:500]}"
 
 
 class Worker:
@@ -85,7 +92,7 @@ class Worker:
                 if "result" in message:
                     return message["result"]
                 if "error" in message:
-                    raise EpisodeOver(Outcome.GRADER_ERROR, f"tau2 raised {message['error'][:2000]}")
+                    raise EpisodeOver(Outcome.GRADER_ERROR, _explained(message["error"]))
                 if "pid" in message:
                     with suppress(psutil.Error):
                         fork = psutil.Process(message["pid"])

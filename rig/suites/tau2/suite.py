@@ -10,9 +10,9 @@ from rig.protocol.episode import EpisodeOver, Grade, Outcome, Task
 from rig.protocol.errors import BadInput
 from rig.protocol.pins import Benchmark
 from rig.protocol.profile import RunOptions
-from rig.protocol.record import digest
+from rig.protocol.record import Json, digest
 from rig.suites.base import Ask, Note
-from rig.suites.tau2.grading import checked_verdict, read_grade
+from rig.suites.tau2.grading import checked_verdict, listing, read_grade, read_task
 from rig.suites.tau2.process import Worker
 from rig.suites.tau2.sources import resolve
 from rig.system.files import write_text
@@ -22,7 +22,9 @@ _STEP_LIMITS = {"max_steps": "it used all {} steps", "too_many_errors": "it made
 
 
 @asynccontextmanager
-async def open_tau2(options: RunOptions, log: Path, patience: float) -> AsyncIterator["Tau2Suite"]:
+async def open_tau2(
+    options: RunOptions, log: Path, patience: float, lenient: bool = False
+) -> AsyncIterator["Tau2Suite"]:
     assert options.domain
     source = await resolve(options.tau2, options.domain)
     worker = Worker(source, options.retrieval, log, patience)
@@ -32,8 +34,10 @@ async def open_tau2(options: RunOptions, log: Path, patience: float) -> AsyncIte
             raise BadInput(
                 f"Only banking_knowledge has retrieval variants. Leave out --retrieval for {options.domain}."
             )
-        benchmark = source.benchmark.model_copy(update={"retrieval": summary["retrieval"]})
-        yield Tau2Suite(benchmark, [Task(**task) for task in summary["tasks"]], worker)
+        benchmark = source.benchmark.model_copy(
+            update={"retrieval": summary["retrieval"], "writes": tuple(summary["writes"])}
+        )
+        yield Tau2Suite(benchmark, [read_task(**task) for task in summary["tasks"]], worker, lenient)
     finally:
         await worker.stop()
 
@@ -41,10 +45,10 @@ async def open_tau2(options: RunOptions, log: Path, patience: float) -> AsyncIte
 class Tau2Suite:
     default_trials = 1
 
-    def __init__(self, benchmark: Benchmark, tasks: list[Task], worker: Worker) -> None:
-        self.benchmark, self._worker = benchmark, worker
+    def __init__(self, benchmark: Benchmark, tasks: list[Task], worker: Worker, lenient: bool) -> None:
+        self.benchmark, self._worker, self._lenient = benchmark, worker, lenient
         self._tasks = {task.id: task for task in tasks}
-        self.catalogue: Sequence[Task] = tasks
+        self.catalogue: Sequence[Task] = [listing(task) for task in tasks]
 
     async def describe(self, task_ids: Sequence[str]) -> list[Task]:
         memo = cache("do-nothing") / f"{digest(self.benchmark.identity())}.json"
@@ -82,4 +86,8 @@ class Tau2Suite:
 
         messages = [message.model_dump(exclude={"reasoning"}) for message in conversation]
         job = {"job": "grade", "task_id": task_id, "conversation": messages, "judged": judge is not None}
-        return read_grade(await self._worker.run(job, verdict))
+        return read_grade(await self._worker.run(job | {"lenient": self._lenient}, verdict))
+
+    async def export(self, task_ids: Sequence[str], judged: bool) -> Json:
+        """The policy, and the tasks in tau2's own form, with the reward basis that graded them."""
+        return dict(await self._worker.run({"job": "export", "task_ids": list(task_ids), "judged": judged}))

@@ -1,5 +1,6 @@
 """One tau2 domain, played by tau2's orchestrator and graded by its evaluator."""
 
+import inspect
 import json
 from pathlib import Path
 from types import SimpleNamespace
@@ -27,6 +28,8 @@ class Domain:
             raise Refusal("domain", name, registry.get_domains())
         self.name = name
         self.retrieval = _offline_retrieval(retrieval or DEFAULT_RETRIEVAL) if name == BANKING else None
+        if self.retrieval:
+            seam.stop_retrieval_clock()
         self.tasks = {task.id: task for task in registry.get_tasks_loader(name)(task_split_name="base")}
         self._build = registry.get_env_constructor(name)
         reuse.remember_tool_schemas()
@@ -39,13 +42,21 @@ class Domain:
         environment = self._build(**self._environment_settings(task))
         for tool in environment.get_tools() + (environment.get_user_tools() if environment.user_tools else []):
             _ = tool.openai_schema
+        kits = filter(None, [environment.tools, environment.user_tools])
+        self._writes = sorted({name for kit in kits for name in kit.tools if kit.tool_type(name).value == "write"})
 
     def summary(self) -> dict[str, Any]:
+        endings = _closing_words() if self.retrieval else {}
         tasks = [
-            {"id": task.id, "assertions": len(_judged_assertions(task)), "actions": len(_actions(task))}
+            {
+                "id": task.id,
+                "assertions": len(_judged_assertions(task)),
+                "actions": [action.model_dump(mode="json") for action in _actions(task)],
+                "documents": {name: endings.get(name, "") for name in getattr(task, "required_documents", None) or ()},
+            }
             for task in self.tasks.values()
         ]
-        return {"tasks": tasks, "retrieval": self.retrieval}
+        return {"tasks": tasks, "retrieval": self.retrieval, "writes": self._writes}
 
     def _environment_settings(self, task: Any) -> dict[str, Any]:
         if self.retrieval is None:
@@ -92,15 +103,12 @@ class Domain:
             self._hashes.keep()
         return reward
 
-    def grade(self, task_id: str, conversation: list[Any], judged: bool) -> dict[str, Any]:
+    def grade(self, task_id: str, conversation: list[Any], judged: bool, lenient: bool = False) -> dict[str, Any]:
         from tau2.data_model.simulation import SimulationRun
         from tau2.evaluator.evaluator import EvaluationType, evaluate_simulation
 
-        task = self.tasks[task_id]  # this fork's own copy
-        judged = judged and bool(_judged_assertions(task))
-        if task.evaluation_criteria and not judged:
-            criteria = task.evaluation_criteria
-            criteria.reward_basis = [basis for basis in criteria.reward_basis if basis.value != "NL_ASSERTION"]
+        task = self._as_graded(task_id, judged)
+        judged = bool(_judged_assertions(task))
         simulation = SimulationRun(
             id="",
             task_id=task.id,
@@ -111,15 +119,36 @@ class Domain:
             messages=_to_tau2(conversation),
         )
         settings = self._environment_settings(task)
+        extras: dict[str, Any] = {"env_kwargs": settings} if settings else {}
+        # As `tau2 evaluate-trajs` does, since a stored tool result may predate the tool's code.
+        if lenient and "strict_replay" in inspect.signature(evaluate_simulation).parameters:
+            extras["strict_replay"] = False
         reward = evaluate_simulation(
             simulation=simulation,
             task=task,
             evaluation_type=EvaluationType.ALL_WITH_NL_ASSERTIONS if judged else EvaluationType.ALL,
             solo_mode=False,
             domain=self.name,
-            **({"env_kwargs": settings} if settings else {}),
+            **extras,
         )
         return dict(reward.model_dump(mode="json"))
+
+    def export(self, task_ids: list[str], judged: bool) -> dict[str, Any]:
+        tasks = [self._as_graded(task_id, judged) for task_id in task_ids]
+        policy = self._build(**self._environment_settings(tasks[0])).get_policy()
+        return {"tasks": [task.model_dump(mode="json") for task in tasks], "policy": policy}
+
+    def _as_graded(self, task_id: str, judged: bool) -> Any:
+        task = self.tasks[task_id]  # this fork's own copy
+        if (criteria := task.evaluation_criteria) and not (judged and _judged_assertions(task)):
+            criteria.reward_basis = [basis for basis in criteria.reward_basis if basis.value != "NL_ASSERTION"]
+        return task
+
+
+def _closing_words() -> dict[str, str]:
+    from tau2.domains.banking_knowledge.environment import get_knowledge_base
+
+    return {each.id: each.content.strip()[-60:] for each in get_knowledge_base().get_all_documents()}
 
 
 def _offline_retrieval(name: str) -> str:

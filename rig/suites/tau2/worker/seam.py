@@ -103,3 +103,8 @@ def _repeat_random_ids() -> None:
 
     Environment.set_state = set_state_and_rewind
     uuid.uuid4 = lambda: uuid.UUID(int=ids.getrandbits(128), version=4)
+
+
+def stop_retrieval_clock() -> None:
+    """A search's result says how many milliseconds it took, so no two plays of an episode would match."""
+    vars(importlib.import_module("tau2.knowledge.pipeline"))["time"] = SimpleNamespace(perf_counter=lambda: 0.0)

@@ -9,7 +9,6 @@ import sys
 import traceback
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from . import seam
 from .domain import Domain, Refusal
@@ -45,10 +44,10 @@ def _reap(*_: object) -> None:
 
 def _work(domain: Domain, descriptor: int) -> None:
     channel = seam.connect(descriptor)
-    jobs: dict[str, Any] = {"play": domain.play, "grade": domain.grade, "describe": domain.describe}
+
     try:
         job = channel.exchange({"pid": os.getpid()})
-        channel.send({"result": jobs[job.pop("job")](**job)})
+        channel.send({"result": getattr(domain, job.pop("job"))(**job)})
     except Exception as error:
         traceback.print_exc()
         channel.send({"error": f"{type(error).__name__}: {error}"})

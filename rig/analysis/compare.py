@@ -1,0 +1,207 @@
+"""Everything that is said of several runs together."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict
+from itertools import combinations, zip_longest
+from statistics import fmean
+
+from rig.analysis.costs import Prices, costs, mark_frontier
+from rig.analysis.pairing import Pairing, Side, lead_interval
+from rig.analysis.score import score, unjudged_tasks
+from rig.analysis.sequential import family_alpha, pairs_to_a_verdict
+from rig.analysis.usage import Telemetry
+from rig.protocol.episode import Episode, Key
+from rig.protocol.errors import BadInput
+from rig.protocol.record import Json, describe_changes, differences, digest
+from rig.protocol.run import Run
+from rig.protocol.units import plural
+
+Conversations = Callable[[Run], Iterable[Episode]]
+Calls = dict[tuple[str, Key], list[str]]
+
+
+def refuse_unlike(a: Side, b: Side) -> None:
+    def basis(run: Run) -> Json:
+        return {"benchmark": run.pins.graded_by.identity(), "judge": run.pins.judge and run.pins.judge.identity()}
+
+    first, second = a.runs[0], b.runs[0]
+    same_domain = first.pins.benchmark.domain == second.pins.benchmark.domain
+    remedy = " `rig rescore` grades both under one pin." if same_domain else ""
+    if changes := describe_changes(basis(first), basis(second)):
+        raise BadInput(
+            f"{a.name} and {b.name} were not graded alike, so their scores do not compare.{remedy}\n{changes}"
+        )
+    if unlike := [
+        task for task, own in first.tasks.items() if own.definition != second.tasks.get(task, own).definition
+    ]:
+        raise BadInput(
+            f"{a.name} and {b.name} have other versions of {plural(len(unlike), 'task')}, so their scores do not"
+            f" compare.{remedy}"
+        )
+
+
+def compare(
+    sides: Sequence[Side],
+    telemetry: Mapping[str, Telemetry],
+    conversations: Conversations,
+    margin: float,
+    prices: Prices,
+) -> Json:
+    for other in sides[1:]:
+        refuse_unlike(sides[0], other)
+    pairings = [Pairing(a, b) for a, b in combinations(sides, 2)]
+    shared = set.intersection(*(set(side.by_task()) for side in sides))
+    timings_compare = _share_hardware(sides, pairings)
+    profiles = [_describe_side(side, shared, telemetry, timings_compare, prices) for side in sides]
+    cost = mark_frontier(profiles)
+    calls = _calls_of_flips(sides, pairings, conversations)
+    comparisons = [_describe_pairing(pairing, margin, family_alpha(len(sides)), calls) for pairing in pairings]
+    return {
+        **comparisons[0],
+        "margin": margin,
+        "comparisons": comparisons,
+        "profiles": profiles,
+        "frontier_cost": cost,
+        "timings_compare": timings_compare,
+        "pins_that_differ": _pins_that_differ(sides),
+        "notes": list(
+            _notes(sides, pairings, timings_compare, any(each["verdict"] == "undecided" for each in comparisons))
+        ),
+    }
+
+
+def _share_hardware(sides: Sequence[Side], pairings: Sequence[Pairing]) -> bool:
+    """One kind of machine throughout, or, on a mixed cluster, the same kind for both halves of every pair."""
+    kinds = {
+        id(episode): (machine := run.machine_of(episode)) and digest([machine.kind(), run.pins.concurrency])
+        for side in sides
+        for run in side.runs
+        for episode in run.started()
+    }
+    return all(kinds[id(pair.a)] == kinds[id(pair.b)] is not None for pairing in pairings for pair in pairing.whole)
+
+
+def _describe_side(
+    side: Side, shared: set[str], telemetry: Mapping[str, Telemetry], timed: bool, prices: Prices
+) -> Json:
+    played = [[each for each in run.started() if each.task in shared and each.outcome.is_scored] for run in side.runs]
+    episodes = [episode for own in played for episode in own]
+    usages = [telemetry[run.path].usage(own) for run, own in zip(side.runs, played, strict=True) if own]
+    return {
+        "name": side.name,
+        "series": side.runs[0].pins.series,
+        "runs": [run.path for run in side.runs],
+        **asdict(score(episodes)),
+        **costs(episodes, usages, timed, prices),
+    }
+
+
+def _describe_pairing(pairing: Pairing, margin: float, alpha: float, calls: Calls) -> Json:
+    leads, counts = pairing.task_leads(), pairing.counts()
+    tasks = {task: known for run in (*pairing.b.runs, *pairing.a.runs) for task, known in run.tasks.items()}
+    others = [lead for task, lead in leads.items() if tasks[task].passes_idle is False]
+    verdict, survives = pairing.verdict(margin, alpha)
+    interval = lead_interval(list(leads.values()))
+    low, high = interval or (-1, 1)
+    general = {"better": low > 0, "worse": high < 0, "equivalent": -margin < low and high < margin}
+    more = pairs_to_a_verdict(counts, margin, alpha) if verdict == "undecided" else None
+    seconds = [pair.a.seconds + pair.b.seconds for pair in pairing.whole if pair.a.seconds and pair.b.seconds]
+    return {
+        "a": pairing.a.name,
+        "b": pairing.b.name,
+        "pairs": len(pairing.whole),
+        "distinct_pairs": len(pairing.distinct),
+        "tasks": len(leads),
+        **asdict(counts),
+        "difference": fmean(leads.values()) if leads else None,
+        "interval": interval,
+        "verdict": verdict,
+        "scope": None if verdict == "undecided" else "tasks like these" if general[verdict] else "these tasks",
+        "broken_pairs": len(pairing.broken),
+        "survives_broken_pairs": survives,
+        "needed": (
+            more and {"pairs": more, "episodes": 2 * more, "hours": more * fmean(seconds) / 3600 if seconds else None}
+        ),
+        "beyond_do_nothing": {
+            "tasks": len(others),
+            "difference": fmean(others) if others else None,
+            "interval": lead_interval(others),
+        },
+        "flips": list(_flips(pairing, calls)),
+    }
+
+
+def _first_flips(pairing: Pairing) -> dict[str, tuple[Episode, Episode]]:
+    return {pair.a.task: (pair.a, pair.b) for pair in reversed(pairing.whole) if pair.lead()}
+
+
+def _calls_of_flips(sides: Sequence[Side], pairings: Sequence[Pairing], conversations: Conversations) -> Calls:
+    wanted = {id(episode) for pairing in pairings for both in _first_flips(pairing).values() for episode in both}
+    calls: Calls = {}
+    for side in sides:
+        for run in side.runs:
+            keys = {key for key, episode in run.episodes.items() if id(episode) in wanted}
+            for episode in conversations(run) if keys else ():
+                if episode.key in keys:
+                    made = [call.canonical() for message in episode.conversation() for call in message.tool_calls]
+                    calls[side.name, episode.key] = made
+    return calls
+
+
+def _flips(pairing: Pairing, calls: Calls) -> Iterator[Json]:
+    for task, (a, b) in reversed(_first_flips(pairing).items()):
+        steps = enumerate(
+            zip_longest(calls.get((pairing.a.name, a.key), ()), calls.get((pairing.b.name, b.key), ())), 1
+        )
+        number, (ours, theirs) = next(
+            ((number, both) for number, both in steps if both[0] != both[1]), (None, (None, None))
+        )
+        yield {
+            "task": task,
+            "trial": a.trial,
+            "a": a.outcome.value,
+            "b": b.outcome.value,
+            "call": number,
+            "a_call": ours,
+            "b_call": theirs,
+        }
+
+
+def _pins_that_differ(sides: Sequence[Side]) -> dict[str, list[object]]:
+    def pins(side: Side) -> Json:
+        identity = side.runs[0].pins.identity() | {"origin": None}
+        # In self-play the simulator's differences would only repeat the agent's.
+        return identity | ({"user": "self-play"} if identity.get("user") == identity["agent"] else {})
+
+    first = pins(sides[0])
+    changed = [{key: (before, after) for key, before, after in differences(first, pins(side))} for side in sides[1:]]
+    own = {key: before for each in changed for key, (before, _) in each.items()}
+    return {key: [before, *(each.get(key, (None, before))[1] for each in changed)] for key, before in own.items()}
+
+
+def _notes(sides: Sequence[Side], pairings: Sequence[Pairing], timings_compare: bool, undecided: bool) -> Iterator[str]:
+    pins = [side.runs[0].pins for side in sides]
+    if len({digest(each.user and each.user.identity()) for each in pins}) > 1:
+        how = (
+            "Self-play changed the simulator along with the agent"
+            if any(each.user == each.agent for each in pins)
+            else "The simulators differ"
+        )
+        yield f"{how}, so a difference may be the simulator's. --user P holds one fixed."
+    if len({digest(each.benchmark.identity()) for each in pins}) > 1 or any(
+        side.runs[0].manifest.is_imported for side in sides
+    ):
+        yield "They are graded alike, but may have been played on other versions of the benchmark."
+    if not timings_compare:
+        yield "Speeds, times and energy are withheld: the hardware or concurrency differs, or is unknown."
+    if any(unjudged_tasks(run) for side in sides for run in side.runs):
+        yield "The scores are upper bounds: some tasks had assertions that went unjudged."
+    repeats = sum(len(each.whole) - len(each.distinct) for each in pairings)
+    if repeats or (undecided and all(side.is_greedy for side in sides)):
+        counted = f"{plural(repeats, 'pair')} repeated earlier conversations, and count once. " if repeats else ""
+        yield (
+            f"{counted}Greedy trials tend to repeat, so more add little: sampling (a temperature above 0) or another"
+            " domain would."
+        )
+    if len(pairings) > 1:
+        yield f"The 5% chance of a false verdict is shared among all {len(pairings)} comparisons."

@@ -1,0 +1,131 @@
+"""What happened in one conversation, found by code alone."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import from_json
+
+from rig.analysis.score import ratio
+from rig.protocol.chat import Message, ToolCall
+from rig.protocol.episode import Task
+from rig.protocol.record import Json
+
+_STOP = "###STOP###"
+_AGREES = re.compile(
+    r"\b(yes|i confirm|confirmed|go ahead|please (proceed|do|book|cancel|update|change))\b", re.IGNORECASE
+)
+_ASKS_TO_CONFIRM = re.compile(r"confirm|proceed|\(yes|shall i|would you like me to|go ahead", re.IGNORECASE)
+
+
+def first_turns(conversation: Sequence[Message], turns: int) -> Sequence[Message]:
+    """Up to the user's next turn after so many. A user's tool call is no turn."""
+    spoken = [
+        place for place, message in enumerate(conversation) if message.speaker == "user" and not message.tool_calls
+    ]
+    return conversation[: spoken[turns]] if len(spoken) > turns else conversation
+
+
+def trace_facts(conversation: Sequence[Message], task: Task, writes: Collection[str] | None) -> Json:
+    calls = [call for message in conversation if message.speaker == "agent" for call in message.tool_calls]
+    by_user = [call for message in conversation if message.speaker == "user" for call in message.tool_calls]
+    written = None if writes is None else sum(call.name in writes for call in calls)
+    transfers = sum(call.name.startswith("transfer_to_human") for call in calls)
+    said = {
+        speaker: [len(message.content) for message in conversation if message.speaker == speaker and message.content]
+        for speaker in ("agent", "user")
+    }
+    return {
+        "user_turns": len(said["user"]),
+        "calls": len(calls),
+        "calls_by_tool": dict(Counter(call.name for call in calls)),
+        "reads": None if written is None else len(calls) - written - transfers,
+        "writes": written,
+        "user_calls": len(by_user),
+        "repeated_calls": len(calls) - len({call.canonical() for call in calls}),
+        "tool_errors": sum(message.is_error for message in conversation),
+        "transfers": transfers,
+        "agent_characters": ratio(sum(said["agent"]), len(said["agent"])),
+        "user_characters": ratio(sum(said["user"]), len(said["user"])),
+        **_documents(conversation, calls, task),
+    }
+
+
+def _documents(conversation: Sequence[Message], calls: Sequence[ToolCall], task: Task) -> Json:
+    """A document surfaced if a result names it. It was opened if a result has its closing words, or a call names it."""
+    if not task.documents:
+        return dict.fromkeys(("documents_required", "documents_surfaced", "documents_opened"))
+    results = "\n".join(message.content or "" for message in conversation if message.speaker == "tool")
+    asked = "\n".join(call.arguments for call in calls)
+
+    def is_opened(name: str, ending: str) -> bool:
+        return name in asked or (name in results and bool(ending) and ending in results)
+
+    # Without the documents' text, as in results that were only imported, a search that returns them cannot be told.
+    opened = sum(map(is_opened, task.documents, task.documents.values())) if all(task.documents.values()) else None
+    return {
+        "documents_required": len(task.documents),
+        "documents_surfaced": sum(name in results for name in task.documents),
+        "documents_opened": opened,
+    }
+
+
+@dataclass(frozen=True)
+class Decisive:
+    """Where a failed conversation went wrong."""
+
+    message: int
+    kind: str  # "wrong write", "extra write" or "end"
+    by: str | None = None
+    call: str | None = None
+    missing: tuple[str, ...] = ()  # writes of the reference solution that were never made
+    stopped_as_it_confirmed: bool = False
+
+
+def decisive_point(conversation: Sequence[Message], task: Task, writes: Collection[str] | None) -> Decisive:
+    wanted, strays = [call for call in task.solution if call.name in (writes or ())], []
+    for place, message in enumerate(conversation):
+        for offset, call in enumerate(message.tool_calls, 1):
+            result = conversation[place + offset] if place + offset < len(conversation) else None
+            if call.name in (writes or ()) and result and not result.is_error:  # a refused write changed nothing
+                match = next((each for each in wanted if _fulfils(call, each)), None)
+                if match:
+                    wanted.remove(match)
+                else:
+                    strays.append((place, message.speaker, call))
+    missing = tuple(call.name for call in wanted)
+    if strays:
+        place, speaker, call = strays[0]
+        return Decisive(
+            place, "wrong write" if call.name in missing else "extra write", speaker, call.canonical(), missing
+        )
+    return Decisive(
+        max(len(conversation) - 1, 0),
+        "end",
+        missing=missing,
+        stopped_as_it_confirmed=bool(missing) and _stops_agreeing(conversation),
+    )
+
+
+def _fulfils(call: ToolCall, wanted: ToolCall) -> bool:
+    given = call.parsed() or {}
+    return call.name == wanted.name and all(
+        _value(given.get(name)) == _value(value) for name, value in (wanted.parsed() or {}).items()
+    )
+
+
+def _value(argument: Any) -> Any:
+    """Banking passes a tool's arguments as JSON inside a string."""
+    with suppress(ValueError):
+        return from_json(argument) if isinstance(argument, str) and argument.lstrip().startswith("{") else argument
+    return argument
+
+
+def _stops_agreeing(conversation: Sequence[Message]) -> bool:
+    if len(conversation) < 2 or conversation[-1].speaker != "user":
+        return False
+    question, answer = conversation[-2].content or "", conversation[-1].content or ""
+    return _STOP in answer and bool(_AGREES.search(answer) and _ASKS_TO_CONFIRM.search(question))

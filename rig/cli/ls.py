@@ -1,0 +1,24 @@
+from rig.cli import options as o
+from rig.protocol.errors import RigError
+
+
+def command(as_json: o.AsJson = False) -> None:
+    """List the runs under runs/ by series, and the figure to cite for each."""
+    import logging
+    from collections.abc import Iterator
+
+    from rig.analysis.listing import by_series
+    from rig.cli.output import present
+    from rig.protocol.run import Run
+    from rig.report.comparison import listing_lines
+    from rig.store.folder import RunFolder
+    from rig.system.progress import counting
+
+    def readable() -> Iterator[Run]:
+        for folder in counting("Reading runs", RunFolder.all()):
+            try:
+                yield folder.read(calls=False)
+            except RigError as error:  # one damaged run must not hide the others
+                logging.getLogger(__name__).warning("%s", error)
+
+    present(by_series(readable()), as_json, listing_lines)

@@ -1,0 +1,107 @@
+"""The runs that a command's arguments name, read once for all its views."""
+
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from rig.analysis.compare import compare
+from rig.analysis.costs import Prices
+from rig.analysis.pairing import Side
+from rig.analysis.sequential import MARGIN
+from rig.analysis.summary import summarise
+from rig.analysis.usage import Telemetry
+from rig.protocol.episode import Episode
+from rig.protocol.errors import BadInput, RigError
+from rig.protocol.hardware import Sample
+from rig.protocol.record import Json
+from rig.protocol.run import Run
+from rig.store.contest import ContestFolder, find_runs
+from rig.store.folder import RunFolder
+from rig.system.files import replacing
+from rig.system.progress import counting
+
+log = logging.getLogger(__name__)
+
+
+class Runs:
+    def __init__(self, references: Sequence[str]) -> None:
+        """Each is a run, a comparison's folder, or a series, whose runs are pooled."""
+        groups = [group for reference in references for group in _folders(reference)]
+        paths = [folder.path.resolve() for group in groups for folder in group]
+        if len(set(paths)) < len(paths):
+            raise BadInput("A run is named twice, by itself or in its series. Name each once.")
+        self._groups = [[folder.read() for folder in group] for group in counting("Reading runs", groups, len(groups))]
+        self.runs = [run for group in self._groups for run in group]
+        contest = ContestFolder.find(references[0])
+        self._contest = str(contest.path) if contest else None
+        self._margin = contest.read().margin if contest else MARGIN
+
+    @cached_property
+    def samples(self) -> dict[str, list[Sample]]:
+        return {run.path: RunFolder(Path(run.path)).samples() for run in self.runs}
+
+    @cached_property
+    def summaries(self) -> list[Json]:
+        return [summarise(run, self.samples[run.path]) for run in self.runs]
+
+    def conversations(self, run: Run) -> Iterator[Episode]:
+        return counting(f"Reading {run.path}", RunFolder(Path(run.path)).conversations(run), len(run.episodes))
+
+    def compare(self, margin: float | None = None, prices: Prices | None = None) -> Json:
+        if len(self._groups) < 2:
+            raise BadInput("Name two or more runs or series. `rig ls` lists them.")
+        names = [group[0].profile.name for group in self._groups]
+        if len(set(names)) < len(names):
+            names = [group[0].path if len(group) == 1 else group[0].pins.series for group in self._groups]
+        sides = [Side(name, group) for name, group in zip(names, self._groups, strict=True)]
+        telemetry = {path: Telemetry(samples) for path, samples in self.samples.items()}
+        return compare(sides, telemetry, self.conversations, margin or self._margin, prices or Prices())
+
+    def write_report(self, target: Path, margin: float | None = None, prices: Prices | None = None) -> None:
+        from rig.report.story import Story
+
+        comparison, refusal = None, None
+        try:
+            comparison = self.compare(margin, prices) if len(self._groups) > 1 else None
+        except BadInput as error:  # each run can still be shown
+            refusal = str(error)
+        story = Story(self.runs, self.summaries, self.samples, self.conversations, comparison, refusal, self._contest)
+        with replacing(target) as draft, draft.open("w", encoding="utf-8", errors="backslashreplace") as file:
+            file.writelines(story.markdown() if target.suffix.lower() == ".md" else story.html())
+
+    def keep_report(self, home: Path) -> None:
+        """A run's own report. It can be made again, so failing to write it is no error."""
+        try:
+            self.write_report(home / "report.html")
+            log.info("Report: %s", home / "report.html")
+        except OSError as error:
+            log.warning("The report could not be written (%s). Later, run: rig report %s", error.strerror, home)
+
+
+def _folders(reference: str) -> list[list[RunFolder]]:
+    try:
+        return [[folder] for folder in find_runs([reference])]
+    except BadInput:
+        series = []
+        for folder in RunFolder.all() if len(reference) >= 6 and set(reference) <= set("0123456789abcdef") else ():
+            with suppress(RigError):
+                run = folder.read(calls=False)
+                series += (
+                    [(run.manifest.created, run.pins.series, folder)] if run.pins.series.startswith(reference) else []
+                )
+        if len({name for _, name, _ in series}) != 1:
+            raise
+        return [[folder for *_, folder in sorted(series, key=lambda each: each[0])]]
+
+
+def parse_prices(kwh: float | None, tokens: str | None) -> Prices:
+    if tokens is None:
+        return Prices(kwh)
+    with suppress(ValueError):
+        parts = [float(part) for part in tokens.split(",")]
+        if len(parts) <= 2 and all(0 <= part < math.inf for part in parts):
+            return Prices(kwh, (parts[0], parts[-1]))
+    raise BadInput(f"--token-price: write '{tokens}' like 0.5 or 0.2,0.6, with a point for decimals.")

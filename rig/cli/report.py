@@ -1,0 +1,28 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from rig.cli import options as o
+from rig.protocol.errors import BadInput
+
+
+def command(
+    runs: o.RunNames,
+    out: Annotated[
+        str, Option(metavar="FILE", help="FILE.html for the page, or FILE.md for a short record.")
+    ] = "report.html",
+    margin: o.Margin = None,
+    kwh_price: o.KwhPrice = None,
+    token_price: o.TokenPrice = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Write one self-contained page, or a record to paste in a forum."""
+    from rig.cli.output import present
+    from rig.cli.reading import Runs, parse_prices
+
+    target, prices = Path(out).expanduser(), parse_prices(kwh_price, token_price)
+    if target.suffix.lower() not in (".html", ".htm", ".md"):
+        raise BadInput(f"--out must end in .html or .md, and '{out}' does not.")
+    Runs(runs).write_report(target, margin and margin / 100, prices)
+    present({"report": str(target)}, as_json, lambda _: [str(target)])

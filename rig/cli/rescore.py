@@ -1,0 +1,48 @@
+from typing import Annotated
+
+from typer import Exit, Option
+
+from rig.cli import options as o
+from rig.protocol.errors import BadInput
+
+
+def command(
+    run: o.RunName,
+    tau2: Annotated[
+        o.Text, Option(metavar="PIN|PATH", help="Grade under this pin or checkout.  [default: the run's]")
+    ] = None,
+    retrieval: o.Retrieval = None,
+    suite: Annotated[
+        o.Text, Option(metavar="NAME|PATH", help="Grade against these tasks.  [default: the run's]")
+    ] = None,
+    tools: o.Tools = None,
+    judge: Annotated[o.Text, Option(metavar="none", help="Leave the judge's stored verdicts out.")] = None,
+    wait: o.Wait = False,
+    as_json: o.AsJson = False,
+) -> None:
+    """Grade a run's stored conversations again, with no server. The earlier grades are kept."""
+    typed = o.typed(locals())
+    from rig.cli.driving import drive
+    from rig.cli.output import present
+    from rig.cli.reading import Runs
+    from rig.report.result import result_lines
+    from rig.report.traces import change_lines
+    from rig.runner.rescoring import rescore
+    from rig.store.folder import RunFolder
+
+    if judge not in (None, "none"):
+        raise BadInput(
+            "Re-scoring calls no model: it uses the judge's stored verdicts, or with `--judge none` leaves them out."
+        )
+    folder = RunFolder.find(run)
+    changes = drive(lambda _: rescore(folder, typed, judge == "none", wait))
+    after = Runs([str(folder.path)])
+    present(
+        {**after.summaries[0], "changes": changes},
+        as_json,
+        lambda summary: [*change_lines(changes), *result_lines(summary)],
+    )
+    if folder.report.exists():
+        after.keep_report(folder.path)
+    if any(outcome.is_error and count for outcome, count in after.runs[0].outcomes.items()):
+        raise Exit(1)

@@ -1,0 +1,139 @@
+"""A comparison, and the list of runs, as text."""
+
+import json
+from collections.abc import Iterator
+
+from rig.protocol.record import Json
+from rig.protocol.units import plural
+from rig.report import text
+from rig.report.text import Row
+
+MOST_FLIPS = 20
+
+
+def verdict_sentence(pair: Json, margin: float) -> str:
+    a, b = pair["a"], pair["b"]
+    claims = {
+        "better": f"{a} is better than {b}",
+        "worse": f"{a} is worse than {b}",
+        "equivalent": f"{a} and {b} are equivalent within {margin * 100:g} points",
+    }
+    return f"{claims[pair['verdict']]}, on {pair['scope']}" if pair["scope"] else f"{a} against {b} is undecided"
+
+
+def difference(found: Json) -> str:
+    if found["difference"] is None:
+        return "unknown, as no task has a whole pair"
+    low, high = map(text.points, found["interval"])
+    return (
+        f"{text.points(found['difference'])} points (95% interval {low} to {high}) over"
+        f" {plural(found['tasks'], 'task')}"
+    )
+
+
+def pair_facts(pair: Json) -> Iterator[tuple[str, str]]:
+    yield "difference", difference(pair)
+    if pair["beyond_do_nothing"]["tasks"]:
+        yield "", f"{difference(pair['beyond_do_nothing'])} that doing nothing does not pass"
+    yield (
+        "pairs",
+        (
+            f"{pair['pairs']}, {pair['distinct_pairs']} distinct: {pair['a']} alone passed {pair['wins']}, {pair['b']}"
+            f" alone {pair['losses']}"
+        ),
+    )
+    if pair["broken_pairs"]:
+        holds = "would survive either result of them" if pair["survives_broken_pairs"] else "could change with them"
+        yield (
+            "broken",
+            (
+                f"{plural(pair['broken_pairs'], 'pair')} with an error or an interruption, counted apart; the verdict"
+                f" {holds}"
+            ),
+        )
+    if needed := pair["needed"]:
+        hours = f", {text.duration(needed['hours'] * 3600)}" if needed["hours"] else ""
+        yield "to decide", f"about {needed['episodes']:,} more episodes{hours}, if they are new and go as these did"
+
+
+def profile_table(comparison: Json) -> tuple[Row, list[Row]]:
+    """A column for each profile."""
+
+    def frontier(profile: Json) -> str:
+        return (
+            text.UNKNOWN
+            if profile["on_frontier"] is None
+            else "yes"
+            if profile["on_frontier"]
+            else f"beaten by {', '.join(profile['beaten_by'])}"
+        )
+
+    columns = [
+        {
+            "pass^1": f"{text.percent(each['pass_rate'])}, {each['passed']} of {each['scored']}",
+            "95% interval": text.interval(each["interval"]),
+            "decode tok/s": text.figure(each["decode_tps"]),
+            "prefill tok/s": text.figure(each["prefill_tps"]),
+            "reasoning tokens an episode": text.count(each["reasoning_tokens_per_episode"]),
+            "peak GPU memory": text.size(each["peak_gpu_memory_bytes"]),
+            "peak server memory": text.size(each["peak_server_rss_bytes"]),
+            "minutes per correct task": text.figure(each["per_correct_task"]["minutes"]),
+            "Wh per correct task": text.figure(each["per_correct_task"]["energy_wh"]),
+            "tokens per correct task": text.count(each["per_correct_task"]["tokens"]),
+            "money per correct task": text.figure(each["per_correct_task"]["money"]),
+            f"on the frontier of score and {comparison['frontier_cost']}": frontier(each),
+        }
+        for each in comparison["profiles"]
+    ]
+    rows: list[Row] = [(label, *(column[label] for column in columns)) for label in columns[0]]
+    return ("", *(each["name"] for each in comparison["profiles"])), [
+        row for row in rows if set(row[1:]) != {text.UNKNOWN}
+    ]
+
+
+def pin_rows(comparison: Json) -> list[Row]:
+    def shown(value: object) -> str:
+        return text.shortened(value if isinstance(value, str) else json.dumps(value), 40)
+
+    return [(key, *map(shown, values)) for key, values in comparison["pins_that_differ"].items()]
+
+
+def _flip_lines(pair: Json) -> Iterator[str]:
+    for flip in pair["flips"][:MOST_FLIPS]:
+        where = f"first differed at tool call {flip['call']}" if flip["call"] else "made the same tool calls"
+        yield f"task {flip['task']}: {where}"
+        for side in "ab":
+            call = f": {text.shortened(flip[f'{side}_call'] or 'no further call', 140)}" if flip["call"] else ""
+            yield f"  {pair[side]} ({flip[side]}){call}"
+    if len(pair["flips"]) > MOST_FLIPS:
+        yield f"and {len(pair['flips']) - MOST_FLIPS} more tasks that flipped, which --json lists"
+
+
+def comparison_lines(comparison: Json) -> Iterator[str]:
+    if len(comparison["comparisons"]) == 1 and comparison["flips"]:
+        yield from (*_flip_lines(comparison), "")
+    header, rows = profile_table(comparison)
+    if pins := pin_rows(comparison):
+        yield from (*text.table(("pins that differ", *header[1:]), pins, left=len(header)), "")
+    yield from text.table(header, rows)
+    for pair in comparison["comparisons"]:
+        yield from ("", f"{verdict_sentence(pair, comparison['margin'])}.", *text.labelled(pair_facts(pair)))
+    yield from ("", *(f"- {note}" for note in comparison["notes"]))
+
+
+def listing_lines(series: list[Json]) -> Iterator[str]:
+    if not series:
+        yield "There are no runs under runs/. Start one with: rig run --profile smoke --domain airline"
+    for each in series:
+        yield f"{each['profile']} on {each['domain']}, series {each['series']}"
+        rows = [
+            (
+                f"  {run['run']}",
+                text.percent(run["pass_rate"]),
+                f"({text.interval(run['interval'])})",
+                f"{run['scored']} of {run['planned']} episodes",
+                "<- cite this" if run["run"] == each["cite"] else "superseded" if run["superseded_by"] else "",
+            )
+            for run in each["runs"]
+        ]
+        yield from text.table(rows[0], rows[1:], left=5)

@@ -1,0 +1,131 @@
+"""The report on one run or several, as a page or as Markdown."""
+
+import importlib.util
+import json
+import re
+import secrets
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+
+from rig.analysis.account import next_command
+from rig.analysis.compare import Conversations
+from rig.analysis.score import by_task
+from rig.protocol.hardware import Sample
+from rig.protocol.record import Json
+from rig.protocol.run import Run
+from rig.protocol.units import plain
+from rig.report import charts, comparison, result, text
+from rig.report.chapter import Chapter
+
+_PAGE = Path(__file__).parent / "page"
+
+
+class Story:
+    def __init__(
+        self,
+        runs: Sequence[Run],
+        summaries: Sequence[Json],
+        samples: Mapping[str, Sequence[Sample]],
+        conversations: Conversations,
+        compared: Json | None,
+        refusal: str | None,
+        contest: str | None,
+    ) -> None:
+        self.compared, self.refusal, self._contest = compared, refusal, contest
+        names = [run.profile.name for run in runs]
+        names = names if len(set(names)) == len(names) else [run.path for run in runs]
+        self.chapters = [
+            Chapter(*each, samples[each[1].path], conversations) for each in zip(names, runs, summaries, strict=True)
+        ]
+
+    def html(self) -> Iterator[str]:
+        spec = importlib.util.find_spec("plotly")  # for its script alone: importing it would cost a second
+        assert spec and spec.origin
+        sources = {
+            "plotly": Path(spec.origin).parent / "package_data/plotly.min.js",
+            "script": _PAGE / "report.js",
+            "style": _PAGE / "report.css",
+        }
+        inlined = {name: Markup(path.read_text(encoding="utf-8")) for name, path in sources.items()}
+        return self._render("report.html", jinja2.Environment(autoescape=True), nonce=secrets.token_hex(16), **inlined)
+
+    def markdown(self) -> Iterator[str]:
+        for chapter in self.chapters:
+            for _ in chapter.episodes():
+                pass
+        return self._render(
+            "record.md", jinja2.Environment(finalize=_as_markdown_text, trim_blocks=True, lstrip_blocks=True)
+        )
+
+    def _render(self, template: str, environment: jinja2.Environment, **extra: object) -> Iterator[str]:
+        environment.undefined = jinja2.StrictUndefined
+        environment.filters["data"] = _as_script_data
+        modules = {"text": text, "result": result, "comparison": comparison, "charts": charts}
+        source = (_PAGE / template).read_text(encoding="utf-8")
+        return environment.from_string(source).generate(story=self, **modules, **extra)
+
+    def headline(self) -> str:
+        if not self.compared:
+            return self.chapters[0].name if len(self.chapters) == 1 else f"{len(self.chapters)} runs"
+        if len(self.compared["profiles"]) == 2:
+            return comparison.verdict_sentence(self.compared, self.compared["margin"])
+        best = max(self.compared["profiles"], key=lambda profile: profile["pass_rate"] or 0)["name"]
+        winners = [
+            {"better": pair["a"], "worse": pair["b"]}.get(pair["verdict"]) for pair in self.compared["comparisons"]
+        ]
+        beaten = winners.count(best)
+        return (
+            f"{best} scores highest, and is shown to be better than {beaten} of the other"
+            f" {len(self.compared['profiles']) - 1}"
+        )
+
+    def next_command(self) -> tuple[str, str]:
+        runs = [chapter.run for chapter in self.chapters]
+        if len(runs) == 1:
+            return next_command(runs[0])
+        if self.compared and any(pair["verdict"] == "undecided" for pair in self.compared["comparisons"]):
+            for run in runs:
+                command, why = next_command(run)
+                if command.startswith("rig resume"):
+                    return command.replace(shlex.quote(run.path), shlex.quote(self._contest or run.path)), why
+        if self.refusal and len({run.pins.benchmark.domain for run in runs}) == 1:
+            return "; ".join(shlex.join(["rig", "rescore", run.path]) for run in runs), "grades them under one pin"
+        alike = [run.path for run in runs if run.pins.benchmark.domain == runs[0].pins.benchmark.domain]
+        return shlex.join(["rig", "analyze", *alike]), "finds suspect tasks, and where the failures went wrong"
+
+    def grid(self) -> list[tuple[str, list[tuple[int, int]]]]:
+        """For each task, hardest first: each run's passes and scored trials."""
+        played = [by_task(chapter.run.episodes.values()) for chapter in self.chapters]
+        tasks = dict.fromkeys(task for own in played for task in own)
+        rows = [
+            (task, [(sum(each.passed for each in own.get(task, ())), len(own.get(task, ()))) for own in played])
+            for task in tasks
+        ]
+        return sorted(rows, key=lambda row: sum(passes for passes, _ in row[1]) / sum(trials for _, trials in row[1]))
+
+    def groups(self) -> dict[str, list[tuple[str, ...]]]:
+        tables: dict[str, dict[str, dict[str, str]]] = {}
+        for chapter in self.chapters:
+            for way, named in chapter.summary["groups"].items():
+                for name, rate, interval, _ in result.group_rows(named):
+                    tables.setdefault(way, {}).setdefault(name, {})[chapter.name] = f"{rate} ({interval})"
+        return {
+            way: [
+                (name, *(cells.get(chapter.name, text.UNKNOWN) for chapter in self.chapters))
+                for name, cells in rows.items()
+            ]
+            for way, rows in tables.items()
+        }
+
+
+def _as_script_data(value: object) -> Markup:
+    return Markup(json.dumps(value, separators=(",", ":")).replace("<", "\\u003c"))
+
+
+def _as_markdown_text(value: object) -> str:
+    line = " ".join(plain(str(value)).split()).replace("&", "&amp;").replace("<", "&lt;")
+    return re.sub(r"[\\`*\[\]|~#!]|(?<!\w)_|_(?!\w)", r"\\\g<0>", line)

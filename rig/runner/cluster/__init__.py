@@ -1,0 +1,1 @@
+"""Several boxes, through Ray. A single-box run never imports this."""

@@ -1,0 +1,184 @@
+"""The starting process's side of a cluster. Ray places the actors, carries the calls and notices the deaths."""
+
+import asyncio
+import logging
+import os
+import signal
+import socket
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from rig import __version__
+from rig.protocol.episode import Episode, Limit
+from rig.protocol.errors import BadInput, RigError
+from rig.protocol.hardware import Sample, Speeds
+from rig.protocol.profile import Profile
+from rig.protocol.units import plural
+from rig.runner.box import Arrival, check_slots
+from rig.runner.cluster.node import Assignment, LogText, Node, Parcel
+from rig.runner.entrant import Entrant, Programme
+from rig.servers.api import Api
+from rig.servers.engines import engine_for
+
+os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+try:
+    import ray
+    from ray.exceptions import RayError
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+except ImportError:
+    raise BadInput('--cluster needs Ray. In rig\'s folder, run: pip install ".[ray]"') from None
+
+log = logging.getLogger(__name__)
+CLOSE_SECONDS = 10
+PLACE_SECONDS = 120
+
+
+class RemoteBox:
+    def __init__(self, name: str, actor: Any, entrants: Sequence[Entrant], assignment: Assignment) -> None:
+        self._name, self._actor, self._entrants, self._assignment = name, actor, entrants, assignment
+        self._is_prepared = self._is_closed = False
+        self._delivering = asyncio.create_task(self._deliver())
+
+    def __str__(self) -> str:
+        return f"Node {self._name}"
+
+    async def bring_up(self, place: int) -> Arrival:
+        if not self._is_prepared:
+            try:
+                await asyncio.wait_for(self._call("greet"), None if self._assignment.wait else PLACE_SECONDS)
+            except TimeoutError:
+                raise RigError(
+                    f"Ray could not place a server on {self._name}: other work holds its GPUs. Add --wait."
+                ) from None
+            await self._call("prepare", self._assignment)
+            self._is_prepared = True
+        arrival: Arrival = await self._call("bring_up", place)
+        return arrival
+
+    async def begin(self, speeds: Speeds) -> None:
+        await self._call("begin", speeds)
+
+    async def play(self, episode: Episode, limit: Limit) -> Speeds:
+        speeds: Speeds = await self._call("play", episode, limit)
+        return speeds
+
+    async def close(self) -> None:
+        if not self._is_closed:
+            self._is_closed = True
+            try:
+                with suppress(RigError, TimeoutError):
+                    await asyncio.wait_for(self._call("close"), CLOSE_SECONDS)
+            finally:
+                self._delivering.cancel()
+                ray.kill(self._actor)  # its servers die with it, as they do with any rig
+
+    async def _call(self, method: str, *args: object) -> Any:
+        call = asyncio.ensure_future(self._actor.call.remote(method, *args))
+        try:
+            await asyncio.wait([call, self._delivering], return_when=asyncio.FIRST_COMPLETED)
+            result = (call if call.done() else self._delivering).result()
+        except RayError as error:
+            cause = str(error).strip().splitlines()
+            raise RigError(f"Ray lost {self._name}: {cause[-1] if 'Traceback' in str(error) else cause[0]}") from None
+        finally:
+            call.cancel()
+        if isinstance(result, RigError):
+            raise result
+        return result
+
+    async def _deliver(self) -> None:
+        while True:
+            for parcel in await self._actor.collect.remote():
+                self._unpack(parcel)
+
+    def _unpack(self, parcel: Parcel) -> None:
+        entrant, content = self._entrants[parcel[0]], parcel[1]
+        match content:
+            case logging.LogRecord():
+                log.log(content.levelno, "%s: %s", self._name, content.msg)
+            case LogText():
+                with suppress(OSError), entrant.folder.log(f"{content.name}-{self._name}").open("ab") as file:
+                    file.write(content.data)
+            case Sample():
+                entrant.sample(content)
+            case _:
+                entrant.record(content)
+
+
+@asynccontextmanager
+async def cluster_boxes(
+    address: str, entrants: Sequence[Entrant], plan: Programme, wait: bool
+) -> AsyncIterator[list[RemoteBox]]:
+    setups = [entrant.setup for entrant in entrants]
+    profiles = [profile for setup in setups for profile in setup.profiles.values()]
+    for profile in profiles:
+        if not profile.is_attached:
+            engine_for(profile)  # a bad profile is the user's error, not each node's
+    assignment = Assignment(
+        version=__version__,
+        setups=setups,
+        holds=[entrant.holds() for entrant in entrants],
+        templates={each.template: Path(each.template).read_bytes().decode() for each in profiles if each.template},
+        suite=plan.suite if setups[0].options.suite else None,
+        first_task=plan.tasks[0].id,
+        wait=wait,
+    )
+    _connect(address)
+    boxes: list[RemoteBox] = []
+    try:
+        cards = max(map(_cards, profiles))
+        places = list(_places(cards))
+        if not places:
+            raise RigError(
+                f"No node of {address} has {plural(cards, 'GPU')} for a server. `ray status` shows what it has."
+            )
+        for profile in profiles:
+            if profile.url and not Api(profile.url).is_local:  # every node would call this one server
+                check_slots(profile, len(places) * setups[0].options.concurrency)
+        log.info("Playing on %s", plural(len(places), "server"))
+        for name, node_id in places:
+            on_node = NodeAffinitySchedulingStrategy(node_id, soft=False)
+            actor = ray.remote(Node).options(num_cpus=0, num_gpus=cards, scheduling_strategy=on_node).remote(name)
+            boxes.append(RemoteBox(name, actor, entrants, assignment))
+        yield boxes
+    finally:
+        await asyncio.gather(*(box.close() for box in boxes))
+        ray.shutdown()
+
+
+def _connect(address: str) -> None:
+    """Only ever to a cluster that exists: given some addresses, Ray would start one."""
+    if address != "auto":
+        host, _, port = address.removeprefix("ray://").rpartition(":")
+        if not host or not port.isdigit() or int(port) > 65535:
+            raise BadInput(f"--cluster: write '{address}' like 192.168.1.5:6379, or as `auto` on one of its nodes.")
+        try:
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()  # Ray would retry for minutes
+        except OSError as error:
+            raise RigError(
+                f"No Ray cluster answers at {address} ({error}). Start one with `ray start --head`."
+            ) from None
+    stopping = signal.getsignal(signal.SIGTERM)
+    try:
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except (ConnectionError, RuntimeError, ValueError) as error:
+        raise RigError(f"Could not join the Ray cluster at {address}: {error}") from None
+    finally:
+        signal.signal(signal.SIGTERM, stopping)  # Ray's own would exit without a result
+
+
+def _cards(profile: Profile) -> int:
+    return max(len(profile.devices or ()), profile.tensor_parallel) if profile.wants_gpu else 0
+
+
+def _places(cards: int) -> Iterator[tuple[str, str]]:
+    """A server for each set of cards, or one to a node where it needs none."""
+    for node in ray.nodes():  # type: ignore[no-untyped-call]
+        count = int(node["Resources"].get("GPU", 0) // cards) if cards else int(node["Resources"].get("CPU", 0) > 0)
+        for number in range(count if node["Alive"] else 0):
+            yield (
+                f"{node['NodeManagerHostname']}-{node['NodeID'][:6]}" + (f"-{number}" if count > 1 else ""),
+                node["NodeID"],
+            )

@@ -1,0 +1,211 @@
+"""What runs on a node: the same box as a single-box run's, with its records sent back to the starting process."""
+
+import asyncio
+import logging
+import tempfile
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from rig import __version__
+from rig.protocol.episode import Episode, Key, Limit
+from rig.protocol.errors import RigError
+from rig.protocol.events import Event
+from rig.protocol.hardware import Sample, Speeds
+from rig.protocol.profile import Profile
+from rig.protocol.record import digest
+from rig.runner.box import Arrival, Holds, LocalBox, Seating
+from rig.runner.night import suite_of
+from rig.runner.setup import Setup
+from rig.servers.fleet import claiming
+from rig.servers.stream import Stream
+from rig.suites.base import Suite
+from rig.system.files import write_text
+from rig.system.places import cache
+
+LOG_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """All that a node needs, since it shares no files with the starting process."""
+
+    version: str
+    setups: Sequence[Setup]
+    holds: Sequence[Holds]
+    templates: dict[str, str]  # by their paths on the starting machine
+    suite: Suite | None  # a trace-graded one travels whole; tau2 is opened on the node
+    first_task: str
+    wait: bool
+
+
+@dataclass(frozen=True)
+class LogText:
+    name: str
+    data: bytes
+
+
+Parcel = tuple[int, Event | Sample | LogText | logging.LogRecord]
+
+
+class Outbox(logging.Handler):
+    """Parcels wait here until they are collected. Collecting again confirms that the last lot is written."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.INFO)
+        self._loop = asyncio.get_running_loop()
+        self._parcels: asyncio.Queue[Parcel] = asyncio.Queue()
+        self._unconfirmed = 0
+
+    def put(self, parcel: Parcel) -> None:
+        self._parcels.put_nowait(parcel)
+
+    def put_from_any_thread(self, parcel: Parcel) -> None:
+        self._loop.call_soon_threadsafe(self.put, parcel)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.put_from_any_thread((0, logging.makeLogRecord({"levelno": record.levelno, "msg": record.getMessage()})))
+
+    async def collect(self) -> list[Parcel]:
+        for _ in range(self._unconfirmed):
+            self._parcels.task_done()
+        self._unconfirmed = 0
+        parcels = [await self._parcels.get()]
+        parcels += [self._parcels.get_nowait() for _ in range(self._parcels.qsize())]
+        self._unconfirmed = len(parcels)
+        return parcels
+
+    async def delivered(self) -> None:
+        await self._parcels.join()
+
+
+@dataclass(frozen=True)
+class _Sender:
+    outbox: Outbox
+    place: int
+
+    def record(self, event: Event) -> None:
+        self.outbox.put((self.place, event))
+
+    def sample(self, sample: Sample) -> None:
+        self.outbox.put_from_any_thread((self.place, sample))
+
+    async def flush(self) -> None:
+        await self.outbox.delivered()
+
+    def streaming(self, key: Key, role: str, stream: Stream) -> None:
+        """Tokens are not sent one by one; the live line shows whole replies."""
+
+
+class Node:
+    """A Ray actor. A RigError comes back as a value, so that it reaches the user without Ray's traceback."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._held = name, AsyncExitStack()
+        self._logs = Path(self._held.enter_context(tempfile.TemporaryDirectory(prefix="rig-")))
+        self._sent: dict[Path, int] = {}
+        self._outbox: Outbox | None = None
+        self._box: LocalBox | None = None
+        self._working: set[asyncio.Task[object] | None] = set()
+
+    @property
+    def outbox(self) -> Outbox:
+        if self._outbox is None:  # made on first use, inside the actor's event loop
+            self._outbox = Outbox()
+            logging.getLogger("rig").setLevel(logging.INFO)
+            logging.getLogger("rig").addHandler(self._outbox)
+            self._shipping = asyncio.create_task(self._keep_sending_logs())
+        return self._outbox
+
+    async def collect(self) -> list[Parcel]:
+        return await self.outbox.collect()
+
+    async def call(self, method: str, *args: object) -> object:
+        self._working.add(task := asyncio.current_task())
+        try:
+            result = await getattr(self, method)(*args)
+        except (RigError, OSError) as error:
+            result = RigError(str(error))
+        finally:
+            self._working.discard(task)
+        await self.outbox.delivered()
+        return result
+
+    async def greet(self) -> None:
+        """Answers once Ray has placed the actor."""
+
+    async def prepare(self, assignment: Assignment) -> None:
+        if assignment.version != __version__:
+            raise RigError(f"It has rig {__version__}, and the run has {assignment.version}. Install the same on both.")
+        seatings = [
+            Seating(
+                _localised(setup, assignment.templates),
+                holds,
+                _Sender(self.outbox, place),
+                partial(self._log_file, place),
+            )
+            for place, (setup, holds) in enumerate(zip(assignment.setups, assignment.holds, strict=True))
+        ]
+        self._box = LocalBox(seatings, self._name)
+        suite = assignment.suite or await self._held.enter_async_context(
+            suite_of(seatings[0].setup, self._log_file(0, "worker"))
+        )
+        await self._held.enter_async_context(claiming(self._box.cards(), assignment.wait))
+        self._held.push_async_callback(self._box.close)
+        await self._box.prepare(suite, assignment.first_task)
+
+    async def bring_up(self, place: int) -> Arrival:
+        assert self._box
+        return await self._box.bring_up(place)
+
+    async def begin(self, speeds: Speeds) -> None:
+        assert self._box
+        await self._box.begin(speeds)
+
+    async def play(self, episode: Episode, limit: Limit) -> Speeds:
+        assert self._box
+        return await self._box.play(episode, limit)
+
+    async def close(self) -> None:
+        others = [task for task in self._working if task and task is not asyncio.current_task()]
+        for task in others:
+            task.cancel()
+        await asyncio.gather(*others, return_exceptions=True)
+        self._send_logs()
+        await self._held.aclose()
+
+    def _log_file(self, place: int, name: str) -> Path:
+        return self._logs / f"{place}-{name}"
+
+    async def _keep_sending_logs(self) -> None:
+        while True:
+            await asyncio.sleep(LOG_SECONDS)
+            self._send_logs()
+
+    def _send_logs(self) -> None:
+        for path in self._logs.glob("*"):
+            with path.open("rb") as file:
+                file.seek(self._sent.get(path, 0))
+                data, self._sent[path] = file.read(), file.tell()
+            if data:
+                place, _, name = path.name.partition("-")
+                self.outbox.put((int(place), LogText(name, data)))
+
+
+def _localised(setup: Setup, templates: dict[str, str]) -> Setup:
+    """Ray has chosen the cards, and the template's text is written where this node can read it."""
+
+    def local(profile: Profile) -> Profile:
+        path = None
+        if profile.template:
+            path = cache("templates") / f"{digest(templates[profile.template])}.jinja"
+            write_text(path, templates[profile.template])
+        return (
+            profile
+            if profile.is_attached
+            else profile.model_copy(update={"devices": None, "template": path and str(path)})
+        )
+
+    return replace(setup, profiles={role: local(profile) for role, profile in setup.profiles.items()})

@@ -1,0 +1,73 @@
+"""tau2's results into a run folder, and out of one."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+from rig.protocol.errors import BadInput
+from rig.protocol.record import Json, describe_changes
+from rig.protocol.run import Run
+from rig.runner.rescoring import grading_options
+from rig.store.folder import RunFolder
+from rig.suites.tau2.exporting import exported_info, exported_simulation
+from rig.suites.tau2.importing import imported_events, imported_manifest
+from rig.suites.tau2.results import read_results
+from rig.suites.tau2.suite import open_tau2
+from rig.system.files import replacing
+from rig.system.places import cache
+from rig.system.progress import counting
+
+
+def import_results(file: Path, folder: RunFolder) -> None:
+    if not folder.is_vacant:
+        raise BadInput(f"{folder.path} exists and is not empty. Choose another --out.")
+    results = read_results(file)
+    draft = RunFolder(folder.path.with_name(f".{folder.path.name}.importing"))  # so that half a run never shows
+    shutil.rmtree(draft.path, ignore_errors=True)
+    try:
+        draft.create(imported_manifest(results, ["rig", *sys.argv[1:]]))
+        draft.write_source(results.model_dump(mode="json", include={"info", "tasks"}, exclude_unset=False))
+        with draft.writing() as journal:
+            for event in counting("Importing events", imported_events(results)):
+                journal.append(event, durable=False)
+        shutil.rmtree(folder.path, ignore_errors=True)
+        draft.path.rename(folder.path)
+    finally:
+        shutil.rmtree(draft.path, ignore_errors=True)
+
+
+async def export_results(folder: RunFolder, target: Path) -> int:
+    """Returns how many conversations were written."""
+    run = folder.read()
+    if run.pins.benchmark.suite != "tau2":
+        raise BadInput(f"{run.path} is not a run of tau2. Export it as csv or parquet.")
+    scored = [episode for episode in run.episodes.values() if episode.outcome.is_scored]
+    if not scored:
+        raise BadInput(f"{run.path} has no finished episode to export. Continue it with `rig resume`.")
+    head = {
+        "timestamp": run.manifest.created,
+        **await _info_and_tasks(folder, run, list(dict.fromkeys(each.task for each in scored))),
+    }
+    with replacing(target) as draft, draft.open("w", encoding="utf-8") as file:
+        file.write(json.dumps(head).removesuffix("}") + ', "simulations": [')
+        episodes = (
+            each for each in counting("Exporting", folder.conversations(run), len(scored)) if each.outcome.is_scored
+        )
+        for place, episode in enumerate(episodes):
+            file.write(("," if place else "") + "\n" + json.dumps(exported_simulation(run, episode)))
+        file.write("\n]}\n")
+    return len(scored)
+
+
+async def _info_and_tasks(folder: RunFolder, run: Run, task_ids: list[str]) -> Json:
+    if run.manifest.is_imported and not run.regrading:
+        return folder.source()
+    async with open_tau2(grading_options(run, {}), cache("logs") / "worker.log", patience=120) as suite:
+        if changes := describe_changes(run.pins.graded_by.identity(), suite.benchmark.identity()):
+            raise BadInput(
+                f"{suite.benchmark.source} has changed since it graded this run:\n{changes}\nRun `rig rescore` first."
+            )
+        exported = await suite.export(task_ids, judged=run.pins.judge is not None)
+    info = folder.source()["info"] if run.manifest.is_imported else exported_info(run, exported["policy"])
+    return {"info": info, "tasks": exported["tasks"]}

@@ -1,0 +1,99 @@
+"""Grading stored conversations again, with no server."""
+
+import os
+from collections.abc import Iterator
+
+from rig.protocol.chat import Call, Reply, Request
+from rig.protocol.episode import Episode, EpisodeOver, Outcome
+from rig.protocol.errors import BadInput
+from rig.protocol.events import Ended, Regraded
+from rig.protocol.profile import RunOptions
+from rig.protocol.record import Json
+from rig.protocol.run import Run
+from rig.runner.caller import STALL_SECONDS
+from rig.runner.setup import with_typed
+from rig.store.folder import RunFolder
+from rig.suites.base import Suite
+from rig.suites.opening import open_suite
+from rig.system.claims import claim
+from rig.system.clock import now
+from rig.system.progress import counting
+from rig.system.tasks import together
+
+
+def grading_options(run: Run, typed: Json) -> RunOptions:
+    """The pin or tasks that last graded the run, as they are now, unless others are named."""
+    grader, options = run.pins.graded_by, run.manifest.options
+    if typed.keys() & ({"suite", "tools"} if grader.suite == "tau2" else {"tau2", "retrieval"}):
+        raise BadInput(
+            f"{run.path} is a run of {grader.domain}. --tau2 re-scores a domain, and --suite a trace-graded suite."
+        )
+    if run.regrading:
+        options = options.model_copy(update={"tau2" if grader.suite == "tau2" else "suite": grader.source})
+    return with_typed(options, typed)
+
+
+async def rescore(folder: RunFolder, typed: Json, drop_judge: bool, wait: bool) -> list[Json]:
+    """Returns the verdicts that changed."""
+    async with claim(folder.claim, f"The run {folder.path}", wait):
+        with folder.writing() as journal:
+            run, verdicts = journal.run, list[Ended]()
+            judged = run.pins.judge is not None and not drop_judge
+            async with open_suite(
+                grading_options(run, typed), folder.log("worker"), STALL_SECONDS, rescoring=True
+            ) as suite:
+                known = {task.id for task in suite.catalogue}
+                if not known & run.tasks.keys():
+                    raise BadInput(
+                        f"{suite.benchmark.source} has none of this run's tasks. Name the tasks that it played."
+                    )
+                tasks = await suite.describe([task for task in run.tasks if task in known])
+                gradable = (episode for episode in folder.conversations(run) if episode.is_gradable)
+                episodes = counting("Grading", gradable, sum(episode.is_gradable for episode in run.episodes.values()))
+
+                async def grade_some(waiting: Iterator[Episode]) -> None:
+                    for episode in waiting:
+                        verdicts.append(await _verdict(suite, episode, judged, episode.task in known))
+
+                await together(grade_some(episodes) for _ in range(min(os.cpu_count() or 1, 16)))
+            before = dict(run.episodes)
+            journal.record(
+                Regraded(at=now(), grader=suite.benchmark, judged=judged, tasks=tuple(tasks), verdicts=tuple(verdicts))
+            )
+    return [
+        _change(before[key], after) for key, after in run.episodes.items() if after.outcome is not before[key].outcome
+    ]
+
+
+async def _verdict(suite: Suite, episode: Episode, judged: bool, is_known: bool) -> Ended:
+    async def stored_verdict(request: Request) -> Reply:
+        for step in episode.steps:
+            if isinstance(step, Call) and step.request == request.fingerprint and not step.fault:
+                return step.reply
+        raise EpisodeOver(Outcome.GRADER_ERROR, "the judge was never asked this. `--judge none` re-scores without it")
+
+    key: Json = {"at": now(), "task": episode.task, "trial": episode.trial, "is_whole": True}
+    try:
+        if not is_known:
+            raise EpisodeOver(Outcome.GRADER_ERROR, f"{suite.benchmark.source} has no such task")
+        grade = await suite.grade(episode.task, episode.conversation(), stored_verdict if judged else None)
+    except EpisodeOver as over:
+        return Ended(**key, outcome=over.outcome, detail=over.detail)
+    return Ended(**key, outcome=grade.outcome, grade=grade)
+
+
+def _change(before: Episode, after: Episode) -> Json:
+    def failures(episode: Episode) -> str:
+        failed = (
+            [check.detail or check.name for check in episode.grade.checks if not check.passed] if episode.grade else []
+        )
+        return " ".join(failed) or episode.detail
+
+    why = f"This no longer holds: {failures(before)}" if after.passed and failures(before) else failures(after)
+    return {
+        "task": after.task,
+        "trial": after.trial,
+        "before": before.outcome.value,
+        "after": after.outcome.value,
+        "why": why or "Every check passes.",
+    }

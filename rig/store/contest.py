@@ -1,0 +1,56 @@
+"""The folder of a comparison: its rules, and a run folder for each profile."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from rig.protocol.errors import BadInput
+from rig.protocol.run import Contest
+from rig.store.folder import RUNS, RunFolder, write_whole
+
+
+@dataclass(frozen=True)
+class ContestFolder:
+    path: Path
+
+    @classmethod
+    def find(cls, reference: str) -> "ContestFolder | None":
+        return next(
+            (cls(path) for path in (Path(reference).expanduser(), RUNS / reference) if cls(path).holds_contest), None
+        )
+
+    @property
+    def _rules(self) -> Path:
+        return self.path / "comparison.json"
+
+    @property
+    def holds_contest(self) -> bool:
+        return self._rules.is_file()
+
+    def read(self) -> Contest:
+        try:
+            return Contest.model_validate_json(self._rules.read_bytes())
+        except ValidationError:
+            raise BadInput(f"{self._rules} is damaged, or from a newer rig. Its runs still open one by one.") from None
+
+    def write(self, rules: Contest) -> None:
+        write_whole(self._rules, rules.model_dump_json(indent=2))
+
+    def runs(self, rules: Contest) -> list[RunFolder]:
+        return [RunFolder(self.path / name) for name in rules.profiles]
+
+    def remove_if_empty(self) -> None:
+        with suppress(OSError):
+            self.path.rmdir()
+
+
+def find_runs(references: list[str]) -> list[RunFolder]:
+    """Each run named, and each run of a comparison named."""
+    contests = [(reference, ContestFolder.find(reference)) for reference in references]
+    return [
+        run
+        for name, contest in contests
+        for run in (contest.runs(contest.read()) if contest else [RunFolder.find(name)])
+    ]

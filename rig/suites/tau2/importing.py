@@ -1,0 +1,216 @@
+"""tau2's results as a manifest and journal events."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from pydantic import ValidationError
+
+from rig import __version__
+from rig.protocol.chat import Call, Message, Meter, Reply, Role, ToolCall
+from rig.protocol.episode import Grade, Outcome, Task
+from rig.protocol.errors import BadInput
+from rig.protocol.events import Called, Ended, Event, Noted, Planned, Started
+from rig.protocol.pins import Benchmark, Effective, Lock, Pins
+from rig.protocol.profile import Profile, RunOptions, Sampling
+from rig.protocol.record import Json, digest
+from rig.protocol.run import Manifest
+from rig.suites.tau2 import results as tau2
+from rig.suites.tau2.grading import listing, read_grade, read_task
+
+ENDINGS = {
+    "max_steps": Outcome.STEP_LIMIT,
+    "too_many_errors": Outcome.STEP_LIMIT,
+    "judge_stop": Outcome.LOOP,
+    "agent_error": Outcome.BAD_REPLY,
+    "context_window_exceeded": Outcome.CONTEXT_OVERFLOW,
+    "timeout": Outcome.TIMEOUT,
+    "user_error": Outcome.SIMULATOR_ERROR,
+    "unexpected_error": Outcome.SERVER_ERROR,
+}
+# Results do not say which tools write. These are the built-in domains'; re-scoring learns any other's.
+WRITES = {
+    "airline": (
+        "book_reservation cancel_reservation send_certificate update_reservation_baggages update_reservation_flights"
+        " update_reservation_passengers"
+    ),
+    "retail": (
+        "cancel_pending_order exchange_delivered_order_items modify_pending_order_address modify_pending_order_items"
+        " modify_pending_order_payment modify_user_address return_delivered_order_items"
+    ),
+    "telecom": (
+        "connect_vpn disable_roaming disconnect_vpn enable_roaming grant_app_permission make_payment reboot_device"
+        " refuel_data reseat_sim_card reset_apn_settings resume_line send_payment_request set_apn_settings"
+        " set_network_mode_preference suspend_line toggle_airplane_mode toggle_data toggle_data_saver_mode"
+        " toggle_roaming toggle_wifi toggle_wifi_calling"
+    ),
+}
+
+
+def imported_manifest(results: tau2.Results, command: Sequence[str]) -> Manifest:
+    info = results.info
+    speakers: dict[Role, tau2.Speaker] = {"agent": info.agent_info, "user": info.user_info}
+    locks = {
+        role: Lock(
+            profile=each.llm or "unknown",
+            weights=None,
+            settings=each.model_dump(exclude={"implementation"}),
+            effective=Effective(),
+        )
+        for role, each in speakers.items()
+    }
+    domain, agent = info.environment_info.domain_name, info.agent_info.implementation
+    benchmark = Benchmark(
+        suite="tau2",
+        domain=domain,
+        source="imported results",
+        engine=f"tau2 at {info.git_commit[:7]}",
+        engine_hash="unknown",
+        data_hash="unknown",
+        retrieval=info.retrieval_config,
+        caveats=() if agent == "llm_agent" else (f"Its agent was '{agent}', not tau2's own llm_agent.",),
+        writes=tuple(WRITES[domain].split()) if domain in WRITES else None,
+    )
+    tasks = _tasks(results)
+    # With no hashes to go by, only results of the same tasks, commit and agent may be pooled as one series.
+    origin = digest(
+        [info.git_commit, agent, info.environment_info.policy, sorted(task.definition or "" for task in tasks)]
+    )
+    return Manifest(
+        rig=__version__,
+        created=datetime.fromtimestamp(_moment(results.timestamp) or datetime.now().timestamp(), UTC).isoformat(
+            timespec="milliseconds"
+        ),
+        command=tuple(command),
+        profiles={role: _profile(role, each) for role, each in speakers.items()},
+        options=RunOptions(domain=domain, retrieval=info.retrieval_config, max_steps=info.max_steps),
+        pins=Pins(
+            agent=locks["agent"],
+            user=locks["user"],
+            judge=None,
+            benchmark=benchmark,
+            max_steps=info.max_steps,
+            loop_guard=None,
+            origin=origin,
+        ),
+        machine=None,
+        catalogue=tuple(map(listing, tasks)),
+    )
+
+
+def _profile(role: Role, speaker: tau2.Speaker) -> Profile:
+    sampling = Sampling(temperature=1)  # not greedy, unless the results say so
+    with suppress(ValidationError, KeyError):
+        sampling = Sampling(temperature=(speaker.llm_args or {})["temperature"])
+    return Profile.model_validate(
+        {"name": speaker.llm or "unknown", "engine": "endpoint", "model": speaker.llm, role: sampling}
+    )
+
+
+def _tasks(results: tau2.Results) -> list[Task]:
+    def described(task: tau2.Task) -> Task:
+        criteria = task.evaluation_criteria.model_dump() if task.evaluation_criteria else {}
+        found = read_task(task.id, 0, criteria.get("actions") or [], dict.fromkeys(task.required_documents or (), ""))
+        graded_on = [criteria.get(key) or None for key in ("communicate_info", "env_assertions", "reward_basis")]
+        return found.model_copy(
+            update={"definition": digest([[call.canonical() for call in found.solution], graded_on])[:16]}
+        )
+
+    return [described(task) for task in {task.id: task for task in results.tasks}.values()]
+
+
+def imported_events(results: tau2.Results) -> Iterator[Event]:
+    tasks, seen = _tasks(results), Counter[str]()
+    played: dict[tuple[str, int], tau2.Simulation] = {}
+    for simulation in sorted(results.simulations, key=lambda each: each.trial or 0):
+        # A trial's number that is missing or taken becomes the next free one, so that nothing is dropped.
+        trial = max(simulation.trial or 0, seen[simulation.task_id])
+        played[simulation.task_id, trial], seen[simulation.task_id] = simulation, trial + 1
+    if unknown := seen.keys() - {task.id for task in tasks}:
+        raise BadInput(
+            f"The results have a conversation for task '{min(unknown)}', which they do not list. Import a whole file."
+        )
+    trials = max([results.info.num_trials, *seen.values()])
+    yield Planned(at=0, tasks=tuple(tasks), trials=trials)
+    for trial in range(trials):
+        for task in tasks:
+            if found := played.get((task.id, trial)):
+                yield from _episode(found, trial)
+            else:
+                yield Ended(
+                    at=0, task=task.id, trial=trial, outcome=Outcome.SERVER_ERROR, detail="tau2 kept no record of it"
+                )
+
+
+def _episode(simulation: tau2.Simulation, trial: int) -> Iterator[Event]:
+    key: Json = {"task": simulation.task_id, "trial": trial}
+    began, before = _moment(simulation.start_time) or 0, None
+    if simulation.duration:
+        yield Started(at=began, **key)
+    for place, message in enumerate(simulation.messages or ()):
+        at = _moment(message.timestamp)
+        if message.role == "tool":
+            result = Message(speaker="tool", content=message.content, answers=message.id, is_error=bool(message.error))
+            yield Noted(at=at or began, message=result, **key)
+        elif place == 0 and message.role == "assistant" and not message.tool_calls:
+            yield Noted(at=at or began, message=Message(speaker="agent", content=message.content), **key)
+        elif message.role in ("assistant", "user"):
+            seconds = message.generation_time_seconds or (at - before if at and before and at >= before else None)
+            yield Called(at=at or began, call=_call(message, seconds), charged_seconds=0, **key)
+        before = at
+    yield Ended(at=began + (simulation.duration or 0), **key, **_verdict(simulation))
+
+
+def _verdict(simulation: tau2.Simulation) -> Json:
+    reason, grade = simulation.termination_reason, None
+    if reason not in ("user_stop", "agent_stop"):
+        own = (simulation.info or {}).get("rig_outcome")  # from an export, which has no name for some outcomes
+        outcome = (
+            Outcome(own) if own in (Outcome.LOOP, Outcome.GRADER_ERROR) else ENDINGS.get(reason, Outcome.SERVER_ERROR)
+        )
+        return {"outcome": outcome, "detail": f"tau2 ended it with {reason}"}
+    with suppress(KeyError, TypeError, ValueError):
+        grade = Grade(reward=(simulation.reward_info or {})["reward"])
+        grade = read_grade(simulation.reward_info or {})
+    if grade is None:
+        return {"outcome": Outcome.GRADER_ERROR, "detail": "tau2 kept no reward for it", "is_whole": True}
+    return {"outcome": grade.outcome, "grade": grade, "is_whole": True}
+
+
+def _call(message: tau2.Message, seconds: float | None) -> Call:
+    raw = message.raw_data if isinstance(message.raw_data, dict) else {}
+    choice, reasoning, finish, reasoning_tokens = raw, message.reasoning, None, None
+    with suppress(KeyError, IndexError, TypeError):
+        choice = raw["choices"][0]  # newer versions keep the whole response
+        reasoning_tokens = int(raw["usage"]["completion_tokens_details"]["reasoning_tokens"])
+    with suppress(KeyError, TypeError, AttributeError):
+        finish = choice["finish_reason"]
+        reasoning = reasoning or choice["message"].get("reasoning_content")
+    calls = [
+        ToolCall(id=call.id, name=call.name, arguments=json.dumps(call.arguments or {}))
+        for call in message.tool_calls or ()
+    ]
+    reply = Reply(
+        content=message.content,
+        reasoning=reasoning if isinstance(reasoning, str) else None,
+        tool_calls=tuple(calls),
+        finish_reason=finish if isinstance(finish, str) else None,
+    )
+    usage = message.usage or tau2.Usage()
+    # Some providers report zeros for what they do not count.
+    meter = Meter(
+        seconds=seconds,
+        prompt_tokens=usage.prompt_tokens or None,
+        completion_tokens=usage.completion_tokens or None,
+        reasoning_tokens=reasoning_tokens,
+        reasoning_counted_by=None if reasoning_tokens is None else "server",
+    )
+    return Call(role="agent" if message.role == "assistant" else "user", request="", reply=reply, meter=meter)
+
+
+def _moment(stamp: str | None) -> float | None:
+    with suppress(ValueError, OverflowError):
+        return datetime.fromisoformat(stamp or "").timestamp()
+    return None

@@ -1,0 +1,100 @@
+"""A comparison's blocks, on a box whose loads and episodes take simulated time."""
+
+import asyncio
+from contextlib import suppress
+from types import SimpleNamespace
+
+import pytest
+
+from rig.protocol.episode import Grade, Outcome, Task
+from rig.protocol.errors import RigError
+from rig.protocol.events import Ended, Sitting, Started
+from rig.protocol.hardware import Speeds
+from rig.protocol.profile import Profile, RunOptions
+from rig.runner import rota
+from rig.runner.box import Arrival
+from rig.runner.entrant import Entrant, Programme
+from rig.runner.setup import Setup
+from rig.store.folder import RunFolder
+from tests.support.runs import BOX, manifest
+
+
+class SimulatedBox:
+    def __init__(self, night, name=None, machine=BOX, dies_after=None):
+        self.night, self.name, self.machine, self.dies_after = night, name, machine, dies_after
+
+    async def bring_up(self, place):
+        self.place = place
+        self.night.now += self.night.load
+        self.night.loading += self.night.load
+        sitting = Sitting(
+            at=self.night.now,
+            command=(),
+            machine=self.machine,
+            load_seconds=self.night.load,
+            preflight=None,
+            node=self.name,
+        )
+        return Arrival(manifest(str(place)).pins, sitting)
+
+    async def begin(self, speeds):
+        pass
+
+    async def play(self, episode, limit):
+        night, key = self.night, {"task": episode.task, "trial": episode.trial}
+        night.entrants[self.place].record(Started(at=night.now, node=self.name, **key))
+        await asyncio.sleep(0)
+        if self.dies_after is not None and (self.place, episode.trial) == self.dies_after:
+            raise RigError("it died")
+        night.now += night.seconds[self.place]
+        if night.deadline and night.now > night.deadline:
+            raise TimeoutError
+        night.entrants[self.place].record(Ended(at=night.now, outcome=Outcome.PASSED, grade=Grade(reward=1), **key))
+        return Speeds()
+
+    async def close(self):
+        pass
+
+
+@pytest.fixture
+def play(tmp_path, monkeypatch):
+    def play_night(seconds, load=180, deadline=None, boxes=({},)):
+        night = SimpleNamespace(now=0, loading=0, load=load, seconds=seconds, deadline=deadline)
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(rota, "time", SimpleNamespace(time=lambda: night.now, monotonic=lambda: night.now))
+        watcher = SimpleNamespace(happened=lambda *_: None)
+        setups = [
+            Setup({role: Profile(name=str(place)) for role in ("agent", "user")}, RunOptions())
+            for place in range(len(seconds))
+        ]
+        night.entrants = [Entrant(setup, RunFolder(tmp_path / setup.agent.name), watcher) for setup in setups]
+        plan = Programme(SimpleNamespace(catalogue=[]), [Task(id=str(task)) for task in range(50)], 2)
+        with suppress(TimeoutError):
+            asyncio.run(rota.Rota(night.entrants, plan, deadline).run([SimulatedBox(night, **box) for box in boxes]))
+        return night
+
+    return play_night
+
+
+@pytest.mark.parametrize("seconds", [(2200, 1100), (300, 300), (600, 250, 400)])
+def test_loading_stays_under_a_twentieth(play, seconds):
+    night = play(seconds)
+    assert [each.run.outcomes[Outcome.PASSED] for each in night.entrants] == [100] * len(seconds)
+    assert 0.015 < night.loading / night.now < 0.05
+
+
+@pytest.mark.parametrize("hours", [2, 5, 8])
+def test_a_deadline_leaves_pairs(play, hours):
+    a, b = (each.run.outcomes[Outcome.PASSED] for each in play((600, 600), deadline=hours * 3600).entrants)
+    assert abs(a - b) <= 1 and a + b >= hours * 5
+
+
+def test_a_pair_is_finished_on_the_kind_of_hardware_that_began_it(play):
+    other = BOX.model_copy(update={"cpu": "another"})
+    night = play(
+        (100, 100), load=10, boxes=[{"name": "x", "machine": other}, {"name": "y", "dies_after": (1, 1)}, {"name": "z"}]
+    )
+    a, b = (each.run for each in night.entrants)
+    assert a.outcomes[Outcome.PASSED] == b.outcomes[Outcome.PASSED] == 100
+    assert all(a.machine_of(a.episodes[key]) == b.machine_of(b.episodes[key]) is not None for key in a.episodes)
+    assert any(len(episode.spans) == 2 for episode in b.episodes.values())
