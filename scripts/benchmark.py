@@ -4,6 +4,7 @@
 """
 
 import argparse
+import asyncio
 import json
 import resource
 import shlex
@@ -14,12 +15,19 @@ from collections import Counter
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
+from os.path import commonprefix
 from statistics import median
 
+from rig.profiles.loading import load_profile
+from rig.protocol.chat import Request
 from rig.protocol.episode import Task
-from rig.protocol.profile import RunOptions
+from rig.protocol.profile import Profile, RunOptions, Sampling
 from rig.runner.order import choose_tasks
+from rig.servers.client import Exchange, Patience
+from rig.servers.fleet import Fleet
 from tests.support import recordings
+from tests.support.cluster import Cluster
+from tests.support.tiny_model import write_tiny_model
 from tests.support.user import User
 
 PLAYED = {
@@ -130,12 +138,60 @@ def side_by_side(user, options, part):
 def slots(user, options):
     """From the first request to the last reply, on a server that takes half a second for each."""
     throughput = {}
-    for count, trials in ((1, 1), (8, 4)):
-        _, requests, _ = play_rig(
-            user, options.source, PLAYED["airline"], "--concurrency", count, "--trials", trials, delay=0.5
-        )
+    for count, amount in ((1, ("--limit", 10)), (8, ("--trials", 4))):
+        _, requests, _ = play_rig(user, options.source, PLAYED["airline"], "--concurrency", count, *amount, delay=0.5)
         throughput[count] = len(requests) / (max(each.ended for each in requests) - requests[0].began)
     print(f"slots: 8 give {throughput[8] / throughput[1]:.2f} times the throughput of 1")
+
+
+def nodes(user, options):
+    """Four Ray nodes against one, on a server that takes half a second for each reply."""
+    with closing(Cluster(user)) as cluster:
+        for _ in range(4):
+            cluster.add_node()
+        alone = play_rig(user, options.source, PLAYED["airline"], delay=0.5)
+        spread = play_rig(user, options.source, PLAYED["airline"], "--cluster", cluster.address, delay=0.5)
+    print(
+        f"nodes: 1 took {alone[0].wall:.0f} s and 4 took {spread[0].wall:.0f} s, start-up included:"
+        f" {alone[0].wall / spread[0].wall:.2f} times as fast"
+    )
+    print(f"  the same rewards: {alone[2] == spread[2]}")
+
+
+def prefill(user, options):
+    """Four recorded conversations' requests, in order, on a real llama-server with one slot."""
+    tasks = ",".join(list(recordings.simulations(PLAYED["airline"]))[:4])
+    asked = play_rig(user, options.source, PLAYED["airline"], "--tasks", tasks)[1]
+    requests = [Request(each.role, each.messages, each.body.get("tools")) for each in asked]
+
+    async def processed(profile):
+        fleet, floor, total, seen = Fleet({"agent": profile}, None), 0, 0, []
+        await fleet.prepare(check_memory=False)
+        async with fleet.running(lambda name: user.folder / f"{name}.log"):
+            server = fleet.by_role["agent"]
+            for request in requests:
+                prompt = await server.api.json(
+                    "/apply-template", {"messages": request.messages, "tools": request.tools or []}
+                )
+                tokens = (await server.api.json("/tokenize", {"content": prompt["prompt"], "parse_special": True}))[
+                    "tokens"
+                ]
+                floor += len(tokens) - max((len(commonprefix([tokens, each])) for each in seen), default=0)
+                seen.append(tokens)
+                call = await Exchange(server, request, Sampling(max_tokens=1), 0).send(Patience(600, 600))
+                total += call.meter.prefill_tokens
+        return floor, total
+
+    for kind in ("dense", "hybrid"):
+        weights = write_tiny_model(user.folder / f"{kind}.gguf", hybrid=kind == "hybrid", context=32768)
+        profile = Profile(
+            name=kind, weights=str(weights), template=load_profile("smoke").template, context=32768, gpu_layers=0
+        )
+        floor, total = asyncio.run(processed(profile))
+        print(
+            f"prefill, {kind}: {total:,} tokens in {len(requests)} requests, {total / floor - 1:.1%} above the floor of"
+            f" {floor:,}"
+        )
 
 
 def rescoring(user, options):
@@ -159,7 +215,7 @@ def rescoring(user, options):
 
 
 if __name__ == "__main__":
-    others = {"slots": slots, "rescoring": rescoring}
+    others = {"slots": slots, "nodes": nodes, "prefill": prefill, "rescoring": rescoring}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--tau2", required=True, help="the tau2 command to measure against")
     parser.add_argument("--source", default="tau2-1.0.1", help="the pin or checkout that rig plays")

@@ -10,8 +10,8 @@ Verdict = Literal["better", "worse", "equivalent", "undecided"]
 ALPHA = 0.05
 MARGIN = 0.10
 # Stakes on each pair, as shares of the most that could be staked, with the share of the purse that bets so.
-# 0.45 suits one profile winning about 3 in 4 of the pairs that differ, as at the gaps that a few nights can find.
-_BETS_ON_A_GAP = {0.45: 0.98, 0.15: 0.02}
+# 0.44 suits one profile winning about 3 in 4 of the pairs that differ, as at the gaps that a few nights can find.
+_BETS_ON_A_GAP = {0.44: 0.99, 0.15: 0.01}
 _BETS_ON_NO_GAP = dict.fromkeys((0.2, 0.4, 0.6, 0.8, 0.95), 0.2)
 # The purse passes its threshold in a jump, so a threshold of 1/alpha would spend less than alpha.
 # With this share of it, the exact chance of a false verdict is just under alpha.

@@ -1,7 +1,8 @@
 """A night from start to end: the suite, the claims, the servers, the episodes."""
 
+import sys
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -119,6 +120,7 @@ class Night:
             else:
                 from rig.runner.cluster.driver import cluster_boxes
 
+                stack.enter_context(redirect_stdout(sys.stderr))  # Ray prints its warnings where the result goes
                 boxes = await stack.enter_async_context(cluster_boxes(str(cluster), entrants, plan, wait))
             await Rota(entrants, plan, deadline, self.still_in, self._keep_rules).run(boxes)
 

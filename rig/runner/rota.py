@@ -117,6 +117,11 @@ class Rota:
         return True
 
 
+def _loading(sitting: Sitting) -> float:
+    """An attached server is always loaded, so such profiles change after every episode."""
+    return sitting.load_seconds if sitting.server_commands else 0
+
+
 class Shift:
     """One box's work."""
 
@@ -144,7 +149,7 @@ class Shift:
 
     def _note(self, entrant: Entrant, sitting: Sitting) -> None:
         self._sittings[entrant] = sitting
-        self._loading += sitting.load_seconds
+        self._loading += _loading(sitting)
 
     async def _begin(self, entrant: Entrant) -> None:
         self._up, self._speeds = entrant, entrant.known_speeds(self._sittings[entrant])
@@ -165,7 +170,7 @@ class Shift:
 
     def _block(self, followers: Sequence[Entrant]) -> Iterator[Key]:
         rota, began, playing_before = self._rota, time.monotonic(), self._playing
-        loads = sum(self._sittings[each].load_seconds for each in followers)
+        loads = sum(_loading(self._sittings[each]) for each in followers)
         # Even a short comparison changes profile halfway, so that a stop in its second half leaves pairs.
         most = max(len(rota.entrants[0].run.episodes) // 2, 1)
         while key := rota.take(self):

@@ -35,6 +35,7 @@ def test_verdicts(run, a, b, verdict, difference):
     run("a", [a]), run("b", [b])
     found, _ = compared("a", "b")
     assert (found["verdict"], found["difference"]) == (verdict, pytest.approx(difference))
+    assert found["scope"] == (None if verdict == "undecided" else "tasks like these")
     assert found["interval"][0] <= difference <= found["interval"][1]
     assert bool(found["needed"] and found["needed"]["hours"]) == (verdict == "undecided")
 
@@ -58,7 +59,7 @@ def test_greedy_repeats_are_one_piece_of_evidence(run):
     found, shown = compared("a", "b")
     assert (found["verdict"], found["pairs"], found["distinct_pairs"]) == ("undecided", 20, 5)
     assert "sampling" in shown and "another domain" in shown
-    assert [compared("c", "d")[0][key] for key in ("verdict", "scope")] == ["better", "tasks like these"]
+    assert [compared("c", "d")[0][key] for key in ("verdict", "scope")] == ["better", "these tasks"]
 
 
 def test_a_verdict_that_rests_on_one_task_is_about_these_tasks(run):

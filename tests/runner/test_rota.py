@@ -33,6 +33,7 @@ class SimulatedBox:
             machine=self.machine,
             load_seconds=self.night.load,
             preflight=None,
+            server_commands={"it": ()},
             node=self.name,
         )
         return Arrival(manifest(str(place)).pins, sitting)

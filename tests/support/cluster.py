@@ -1,7 +1,8 @@
 """A real Ray cluster of several nodes, all on this machine's loopback."""
 
+import json
+import secrets
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
@@ -12,6 +13,18 @@ import psutil
 
 from rig.system.places import cache
 from tests.support.user import eventually
+
+# `ray start` would move a second node off loopback. Each line in is a new node's environment.
+KEEPER = """
+import json, os, sys
+from ray.cluster_utils import Cluster
+
+cluster = Cluster()
+for line in sys.stdin:
+    os.environ.update(json.loads(line))
+    cluster.add_node(num_cpus=1, object_store_memory=80 * 2**20, include_dashboard=False, node_ip_address="127.0.0.1")
+    print("up", cluster.address, flush=True)
+"""
 
 
 class Cluster:
@@ -24,39 +37,15 @@ class Cluster:
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_TMPDIR": str(self._folder),
         }
+        user.env |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
         self._env = user.env | {"HOME": str(self._folder), "RIG_CACHE": str(cache()), "CLUSTER": str(self._folder)}
-        with socket.socket() as free:
-            free.bind(("127.0.0.1", 0))
-            self.address = f"127.0.0.1:{free.getsockname()[1]}"
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        self._keeper = subprocess.Popen([sys.executable, "-c", KEEPER], env=self._env, cwd=self._folder, **pipes)
         self.nodes = 0
 
     def add_node(self, **env):
-        role = ["--address", self.address]
-        if not self.nodes:
-            role = [
-                "--head",
-                "--port",
-                self.address.partition(":")[2],
-                "--include-dashboard=false",
-                "--disable-usage-stats",
-            ]
-        resources = [
-            "--num-cpus=1",
-            "--num-gpus=0",
-            f"--object-store-memory={80 * 2**20}",
-            "--min-worker-port=0",
-            "--max-worker-port=0",
-        ]
-        command = [Path(sys.executable).with_name("ray"), "start", "--node-ip-address=127.0.0.1", *role, *resources]
-        with (self._folder / "start.log").open("a") as log:
-            subprocess.run(
-                command,
-                env=self._env | env | {"NODE": str(self.nodes)},
-                cwd=self._folder,
-                stdout=log,
-                stderr=log,
-                check=True,
-            )
+        print(json.dumps(env | {"NODE": str(self.nodes)}), file=self._keeper.stdin, flush=True)
+        self.address = next(line for line in self._keeper.stdout if line.startswith("up ")).split()[1]
         self.nodes += 1
 
     def processes(self, node=None):
@@ -73,4 +62,5 @@ class Cluster:
 
     def close(self):
         eventually(lambda: self.kill() or not self.processes())
+        self._keeper.wait()
         shutil.rmtree(self._folder, ignore_errors=True)

@@ -18,12 +18,12 @@ def smoke_checkpoint():
     return weights.path
 
 
-def write_tiny_model(path, hybrid=False):
+def write_tiny_model(path, hybrid=False, context=8192):
     source = smoke_checkpoint()
     config = json.loads((source / "config.json").read_bytes())
     config |= {"hidden_size": WIDTH, "intermediate_size": WIDTH, "num_hidden_layers": LAYERS}
     config |= {"num_attention_heads": 1, "num_key_value_heads": 1}
-    config |= {"max_position_embeddings": 32768} if hybrid else {}
+    config |= {"max_position_embeddings": context}
     writer = gguf.GGUFWriter(path, "qwen35" if hybrid else "llama")
     writer.add_file_type(gguf.LlamaFileType.ALL_F32)
     convert.add_shape(writer, config)
