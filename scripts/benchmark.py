@@ -15,7 +15,6 @@ from collections import Counter
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
-from os.path import commonprefix
 from statistics import median
 
 from rig.profiles.loading import load_profile
@@ -158,6 +157,12 @@ def nodes(user, options):
     print(f"  the same rewards: {alone[2] == spread[2]}")
 
 
+def shared_start(first, second):
+    return next(
+        (place for place, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), min(len(first), len(second))
+    )
+
+
 def prefill(user, options):
     """Four recorded conversations' requests, in order, on a real llama-server with one slot."""
     tasks = ",".join(list(recordings.simulations(PLAYED["airline"]))[:4])
@@ -176,7 +181,7 @@ def prefill(user, options):
                 tokens = (await server.api.json("/tokenize", {"content": prompt["prompt"], "parse_special": True}))[
                     "tokens"
                 ]
-                floor += len(tokens) - max((len(commonprefix([tokens, each])) for each in seen), default=0)
+                floor += len(tokens) - max((shared_start(tokens, each) for each in seen), default=0)
                 seen.append(tokens)
                 call = await Exchange(server, request, Sampling(max_tokens=1), 0).send(Patience(600, 600))
                 total += call.meter.prefill_tokens

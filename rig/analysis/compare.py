@@ -12,7 +12,7 @@ from rig.analysis.sequential import family_alpha, pairs_to_a_verdict
 from rig.analysis.usage import Telemetry
 from rig.protocol.episode import Episode, Key
 from rig.protocol.errors import BadInput
-from rig.protocol.record import Json, describe_changes, differences, digest
+from rig.protocol.record import Json, describe_changes, digest, flattened
 from rig.protocol.run import Run
 from rig.protocol.units import plural
 
@@ -50,7 +50,9 @@ def compare(
     for other in sides[1:]:
         refuse_unlike(sides[0], other)
     pairings = [Pairing(a, b) for a, b in combinations(sides, 2)]
-    shared = set.intersection(*(set(side.by_task()) for side in sides))
+    shared = set.intersection(
+        *({each.task for run in side.runs for each in run.started() if each.outcome.is_scored} for side in sides)
+    )
     timings_compare = _share_hardware(sides, pairings)
     profiles = [_describe_side(side, shared, telemetry, timings_compare, prices) for side in sides]
     cost = mark_frontier(profiles)
@@ -168,15 +170,12 @@ def _flips(pairing: Pairing, calls: Calls) -> Iterator[Json]:
 
 
 def _pins_that_differ(sides: Sequence[Side]) -> dict[str, list[object]]:
-    def pins(side: Side) -> Json:
-        identity = side.runs[0].pins.identity() | {"origin": None}
-        # In self-play the simulator's differences would only repeat the agent's.
-        return identity | ({"user": "self-play"} if identity.get("user") == identity["agent"] else {})
-
-    first = pins(sides[0])
-    changed = [{key: (before, after) for key, before, after in differences(first, pins(side))} for side in sides[1:]]
-    own = {key: before for each in changed for key, (before, _) in each.items()}
-    return {key: [before, *(each.get(key, (None, before))[1] for each in changed)] for key, before in own.items()}
+    identities = [side.runs[0].pins.identity() for side in sides]
+    # In self-play throughout, the simulator's differences would only repeat the agent's.
+    left_out = {"origin", "user"} if all(each.get("user") == each["agent"] for each in identities) else {"origin"}
+    pins = [dict(flattened({key: each[key] for key in each.keys() - left_out})) for each in identities]
+    rows = {key: [each.get(key) for each in pins] for key in sorted({key for each in pins for key in each})}
+    return {key: values for key, values in rows.items() if any(value != values[0] for value in values)}
 
 
 def _notes(sides: Sequence[Side], pairings: Sequence[Pairing], timings_compare: bool, undecided: bool) -> Iterator[str]:

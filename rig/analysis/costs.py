@@ -1,5 +1,6 @@
 """What a correct task costs, and which profiles nothing beats."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import ge
@@ -41,21 +42,24 @@ def costs(episodes: Sequence[Episode], usages: Sequence[Usage], timed: bool, pri
 
 
 def mark_frontier(profiles: Sequence[Json]) -> str | None:
-    """On pass rate against one cost: the first that is known for every profile with a pass. Returns its name."""
-    scoring = [profile for profile in profiles if profile["passed"]]
-    known = (
-        name for name in ("minutes", "tokens") if all(each["per_correct_task"][name] is not None for each in scoring)
-    )
-    cost = next(known, None) if scoring else None
+    """On pass rate against one cost: minutes, unless tokens are known for more profiles. Returns its name."""
+
+    def known(cost: str) -> int:
+        return sum(each["per_correct_task"][cost] is not None for each in profiles)
+
+    cost = max("minutes", "tokens", key=known)
 
     def standing(profile: Json) -> tuple[float, float]:
-        return profile["pass_rate"] or 0, -(profile["per_correct_task"][cost] or float("inf"))
+        return profile["pass_rate"], -(profile["per_correct_task"][cost] or math.inf)
 
+    # With no pass, a correct task costs without end; with an unknown cost, a profile cannot be placed.
+    placed = [each for each in profiles if each["per_correct_task"][cost] is not None or each["pass_rate"] == 0]
     for profile in profiles:
-        profile["beaten_by"] = cost and [
-            other["name"]
-            for other in profiles
-            if standing(other) != standing(profile) and all(map(ge, standing(other), standing(profile)))
-        ]
-        profile["on_frontier"] = cost and not profile["beaten_by"]
-    return cost
+        profile |= {"beaten_by": None, "on_frontier": None}
+        if known(cost) and profile in placed:
+            rivals = (other for other in placed if standing(other) != standing(profile))
+            profile["beaten_by"] = [
+                other["name"] for other in rivals if all(map(ge, standing(other), standing(profile)))
+            ]
+            profile["on_frontier"] = not profile["beaten_by"]
+    return cost if known(cost) else None

@@ -10,7 +10,7 @@ from rig.analysis.budget import budget
 from rig.protocol.episode import Key, Outcome
 from rig.protocol.events import Called, Ended, Event, Sitting
 from rig.protocol.run import Run
-from rig.protocol.units import plain
+from rig.protocol.units import plain, plural
 from rig.report import text
 from rig.report.forecast import forecast_lines
 from rig.runner.planning import Outlook
@@ -24,6 +24,8 @@ FORECAST_SECONDS = 5
 class Display:
     def __init__(self, is_terminal: bool) -> None:
         self._is_terminal = is_terminal
+        self.runs_expected = 1
+        self._nodes: set[str | None] = set()
         self._run: Run | None = None
         self._outlooks: dict[str, Outlook] = {}
         self._streams: dict[Key, tuple[str, Stream]] = {}
@@ -35,11 +37,13 @@ class Display:
 
     def happened(self, run: Run, event: Event) -> None:
         self._run, now = run, time.monotonic()
+        self._nodes |= {event.node} if isinstance(event, Sitting) else set()
         match event:
             case Sitting() if run.path not in self._outlooks and not run.manifest.probe:
                 log.info("Playing into %s", run.path)
                 self._outlooks[run.path] = Outlook(run)
-                self._forecast(event.deadline, announce=True)
+                if len(self._outlooks) == self.runs_expected:
+                    self._forecast(event.deadline, announce=True)
             case Called(call=call) if now - self._turn_logged > TURN_LINE_SECONDS:
                 self._turn_logged, episode = now, run.episodes[event.task, event.trial]
                 speed = text.figure(episode.tally(call.role).decode.per_second)
@@ -51,7 +55,7 @@ class Display:
                     self._forecast(None)
                 episode = run.episodes[event.task, event.trial]
                 why = f" ({text.shortened(event.detail, 120)})" if event.detail else ""
-                took = f"{episode.turns} turns, {text.duration(episode.seconds)}"
+                took = f"{plural(episode.turns, 'turn')}, {text.duration(episode.seconds)}"
                 log.info(
                     "task %s, trial %d: %s%s; %s. %s",
                     event.task,
@@ -64,7 +68,7 @@ class Display:
 
     def _forecast(self, deadline: float | None, announce: bool = False) -> None:
         parts = [part for outlook in self._outlooks.values() if (part := outlook.part())]
-        forecast = budget(parts, deadline and deadline - time.time()) if parts else None
+        forecast = budget(parts, deadline and deadline - time.time(), len(self._nodes)) if parts else None
         self._forecast_made = time.monotonic()
         self._ends_at = self._forecast_made + forecast["seconds"]["p50"] if forecast else None
         if announce:

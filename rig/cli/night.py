@@ -21,6 +21,7 @@ def play(night: Night, deadline: float | None, wait: bool, cluster: str | None, 
     entrants: list[Entrant] = []
 
     async def work(shown: Display) -> None:
+        shown.runs_expected = len(night.setups)
         entrants.extend(Entrant(*each, shown) for each in zip(night.setups, night.folders, strict=True))
         await night.play(entrants, deadline, wait, cluster)
 

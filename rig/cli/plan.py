@@ -35,6 +35,10 @@ def command(
     boxes: Annotated[int, Option(metavar="N", min=1, help="Like boxes that share the work, as with --cluster.")] = 1,
     no_preflight: o.NoPreflight = False,
     wait: o.Wait = False,
+    # So that a command line of `rig run` can be planned as it stands.
+    cluster: Annotated[o.Text, Option(hidden=True)] = None,
+    margin: Annotated[o.Text, Option(hidden=True)] = None,
+    out: Annotated[o.Text, Option(hidden=True)] = None,
     as_json: o.AsJson = False,
 ) -> None:
     """Forecast a run's time and energy, and what it will tell you.
@@ -58,6 +62,8 @@ def command(
         return [await plan_profile(setup, shown, wait) for setup in setups]
 
     deadline = parse_deadline(until, budget, began)
+    if cluster and boxes == 1:
+        raise BadInput("`rig plan` measures on this box alone. Say how many servers the cluster holds with --boxes N.")
     if earlier:
         parts = [plan_from(RunFolder.find(each).read(), with_typed(RunOptions(), typed)) for each in earlier]
     elif profiles:

@@ -19,17 +19,13 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def differences(old: Mapping[str, Any], new: Mapping[str, Any], path: str = "") -> Iterator[tuple[str, Any, Any]]:
-    """Each dotted key whose value differs between two nested mappings, with both values."""
-    for key in {**old, **new}:
-        before, after = old.get(key), new.get(key)
-        if isinstance(before, Mapping) and isinstance(after, Mapping):
-            yield from differences(before, after, f"{path}{key}.")
-        elif before != after:
-            yield f"{path}{key}", before, after
+def flattened(nested: Mapping[str, Any], path: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value of a nested mapping, by its dotted key."""
+    for key, value in nested.items():
+        yield from flattened(value, f"{path}{key}.") if isinstance(value, Mapping) else [(f"{path}{key}", value)]
 
 
 def describe_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
-    return "\n".join(
-        f"  {key}: {json.dumps(before)} -> {json.dumps(after)}" for key, before, after in differences(old, new)
-    )
+    before, after = dict(flattened(old)), dict(flattened(new))
+    changed = (key for key in before | after if before.get(key) != after.get(key))
+    return "\n".join(f"  {key}: {json.dumps(before.get(key))} -> {json.dumps(after.get(key))}" for key in changed)

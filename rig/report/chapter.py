@@ -13,6 +13,7 @@ from rig.protocol.episode import Episode, as_message
 from rig.protocol.hardware import Sample
 from rig.protocol.record import Json
 from rig.protocol.run import Run
+from rig.protocol.units import plural
 from rig.report import charts, text
 from rig.report.checkup import describe_gpu
 from rig.report.conversation import step_label
@@ -68,7 +69,7 @@ class Chapter:
             "task": episode.task,
             "trial": episode.trial,
             "outcome": episode.outcome.value,
-            "cost": f"{episode.turns} turns, {text.duration(episode.seconds)}",
+            "cost": f"{plural(episode.turns, 'turn')}, {text.duration(episode.seconds)}",
             "problems": [episode.detail, *checks] if episode.detail else checks,
             "steps": steps,
         }

@@ -135,7 +135,7 @@ class Depths:
 def frontier(comparison: Json) -> Json | None:
     cost = comparison["frontier_cost"]
     placed = sorted(
-        (each for each in comparison["profiles"] if cost and each["passed"]),
+        (each for each in comparison["profiles"] if cost and each["per_correct_task"][cost]),
         key=lambda each: each["per_correct_task"][cost],
     )
     if not placed:

@@ -72,6 +72,9 @@ def profile_table(comparison: Json) -> tuple[Row, list[Row]]:
         {
             "pass^1": f"{text.percent(each['pass_rate'])}, {each['passed']} of {each['scored']}",
             "95% interval": text.interval(each["interval"]),
+            "had every open episode passed": text.percent(
+                each["pass_rate_max"] if each["pass_rate_max"] != each["pass_rate_min"] else None
+            ),
             "decode tok/s": text.figure(each["decode_tps"]),
             "prefill tok/s": text.figure(each["prefill_tps"]),
             "reasoning tokens an episode": text.count(each["reasoning_tokens_per_episode"]),

@@ -74,7 +74,7 @@ def _findings(analysis: Json, failures: list[Json]) -> Iterator[tuple[str, str]]
                 for label, name in parts
             ),
         )
-        yield "", f"trace facts predict failure {finding} the task does"
+        yield "", f"as predictors of failure, trace facts are {finding} the task's pass rate"
 
 
 def _some(tasks: list[str]) -> str:

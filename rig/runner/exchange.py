@@ -1,8 +1,8 @@
 """tau2's results into a run folder, and out of one."""
 
 import json
-import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 from rig.protocol.errors import BadInput
@@ -23,18 +23,14 @@ def import_results(file: Path, folder: RunFolder) -> None:
     if not folder.is_vacant:
         raise BadInput(f"{folder.path} exists and is not empty. Choose another --out.")
     results = read_results(file)
-    draft = RunFolder(folder.path.with_name(f".{folder.path.name}.importing"))  # so that half a run never shows
-    shutil.rmtree(draft.path, ignore_errors=True)
-    try:
+    with tempfile.TemporaryDirectory(dir=cache("drafts")) as scratch:
+        draft = RunFolder(Path(scratch))
         draft.create(imported_manifest(results, ["rig", *sys.argv[1:]]))
-        draft.write_source(results.model_dump(mode="json", include={"info", "tasks"}, exclude_unset=False))
+        draft.write_source(results.model_dump(mode="json", include={"info", "tasks"}))
         with draft.writing() as journal:
             for event in counting("Importing events", imported_events(results)):
                 journal.append(event, durable=False)
-        shutil.rmtree(folder.path, ignore_errors=True)
-        draft.path.rename(folder.path)
-    finally:
-        shutil.rmtree(draft.path, ignore_errors=True)
+        draft.move_to(folder)
 
 
 async def export_results(folder: RunFolder, target: Path) -> int:

@@ -1,7 +1,6 @@
 """What one run is to be: its profiles and options, from the command line or from an earlier manifest."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from rig.protocol.record import Json
 from rig.protocol.run import Run
 from rig.protocol.units import parse_duration
 from rig.system.files import validate
-from rig.system.places import user_path
+from rig.system.places import named, user_path
 
 DECIDING_TRIALS = 4
 
@@ -50,14 +49,15 @@ def new_setup(agent: Profile, typed: Json, checked: bool = True, defaults: RunOp
     if options.suite and (typed.get("user") or typed.get("judge")):
         raise BadInput("Trace-graded suites have no simulator or judge. Leave out --user and --judge.")
 
-    def named(reference: str) -> Profile:
+    def other(reference: str) -> Profile:
         profile = load_profile(reference)
         return agent if profile.source == agent.source else profile  # which keeps --weights
 
     profiles: dict[Role, Profile] = {"agent": agent}
     if not options.suite:
-        profiles["user"] = named(options.user) if options.user else agent
-        profiles |= {"judge": named(options.judge)} if options.judge not in (None, "none") and options.judge else {}
+        profiles["user"] = other(options.user) if options.user else agent
+        if options.judge and options.judge != "none":
+            profiles["judge"] = other(options.judge)
     return Setup(profiles, options, checked)
 
 
@@ -102,8 +102,8 @@ def with_typed(defaults: RunOptions, typed: Json) -> RunOptions:
     for rivals in (("domain", "suite"), ("tasks", "limit")):
         if given.keys() & rivals:
             kept = {key: value for key, value in kept.items() if key not in rivals}
-    for key in ("tau2", "suite", "tools"):  # so that a run can be resumed from another directory
-        with suppress(KeyError):
-            if user_path(given[key]).exists():
-                given[key] = str(user_path(given[key]))
+    # A path is made absolute, so that the run can be resumed from another directory. A name wins over a path.
+    for key, names in (("tau2", named("pins", "tau2-*.toml")), ("suite", named("tasks", "*")), ("tools", {})):
+        if key in given and given[key] not in names and user_path(given[key]).exists():
+            given[key] = str(user_path(given[key]))
     return validate(RunOptions, kept | given, "Option")

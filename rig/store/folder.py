@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -23,6 +24,7 @@ from rig.store.lines import Appender, read_lines
 
 RUNS = Path("runs")
 FORMAT = 1
+_LEFTOVER = re.compile(r"(rig|worker|server)(-.*)?\.log|\.claim|manifest\.json\.draft")
 
 
 @cache
@@ -68,10 +70,9 @@ class RunFolder:
     @property
     def is_vacant(self) -> bool:
         """Absent, or holding only what a start that failed leaves behind."""
-        ours = (".log", ".claim", ".draft")
         if not self.path.is_dir():
             return not self.path.exists()
-        return all(path.name.endswith(ours) or path.is_dir() for path in self.path.rglob("*"))
+        return all(_LEFTOVER.fullmatch(path.name) or path.is_dir() for path in self.path.rglob("*"))
 
     @property
     def claim(self) -> Path:
@@ -110,6 +111,12 @@ class RunFolder:
             shutil.move(takes_over._telemetry, self._telemetry)
             shutil.move(takes_over._journal, self._journal)
             shutil.rmtree(takes_over.path)
+
+    def move_to(self, other: "RunFolder") -> None:
+        """The manifest goes last, so that half a run never shows."""
+        other.path.mkdir(parents=True, exist_ok=True)
+        for path in sorted(self.path.iterdir(), key=lambda path: path == self._manifest):
+            shutil.move(path, other.path / path.name)
 
     def manifest(self) -> Manifest:
         text = self._manifest.read_bytes()

@@ -22,4 +22,8 @@ def cache(*parts: str) -> Path:
 
 def named(folder: str, pattern: str) -> dict[str, Path]:
     """The built-in files of a kind by name, and the working directory's, which win."""
-    return {path.stem: path for root in (BUILT_IN, Path.cwd()) for path in sorted((root / folder).glob(pattern))}
+    return {
+        (path.name if path.is_dir() else path.stem): path
+        for root in (BUILT_IN, Path.cwd())
+        for path in sorted((root / folder).glob(pattern))
+    }

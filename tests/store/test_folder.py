@@ -1,13 +1,17 @@
 import json
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from rig.analysis.summary import summarise
+from rig.profiles.loading import load_profile
+from rig.profiles.locks import changes, read_lock
 from rig.protocol.errors import RigError
 from rig.protocol.events import Ended, Started
+from rig.store.folder import RunFolder
 from tests.support.runs import write_run
 
 
@@ -65,3 +69,17 @@ def test_a_newer_format_asks_for_a_newer_rig(tmp_path):
     (folder.path / "manifest.json").write_text('{"format": 2}')
     with pytest.raises(RigError, match="Upgrade rig"):
         folder.read()
+
+
+def test_a_released_run_profile_and_lock_still_open_as_the_same_series(monkeypatch):
+    monkeypatch.chdir(Path(__file__).parent / "format-1")
+    folder, profile = RunFolder.find("a"), load_profile("model")
+    run = folder.read()
+    summary = summarise(run, folder.samples())
+    assert (summary["series"], summary["outcomes"], summary["agent"]["completion_tokens"]) == (
+        "3d97850e",
+        {"failed": 4},
+        80,
+    )
+    assert sum(len(episode.conversation()) > 1 for episode in folder.conversations(run)) == 4
+    assert read_lock(profile) == run.pins.agent and changes(run.pins.agent, {"settings": profile.settings()}) == ""

@@ -160,3 +160,15 @@ def test_a_trace_run_is_rescored_under_its_mended_tasks(rig):
     after = rig("show", "a", "--json").json
     assert (before["pass_rate"], after["pass_rate"], after["episodes"][0]["earlier_rewards"]) == (0, 1, [0])
     assert after["pins"]["grader"]["data_hash"] != before["pins"]["benchmark"]["data_hash"]
+
+
+@pytest.mark.recordings
+def test_an_import_destroys_nothing_and_credits_no_silent_agent(rig):
+    results = copy.deepcopy(recordings.load(SMALL))
+    silent = next(each for each in results["simulations"] if each["reward_info"]["reward"] == 1)
+    del silent["messages"][2:]
+    rig.write("results.json", json.dumps(results))
+    mine = rig.write("logs/mine.log", "precious")
+    assert "is not empty" in rig("import", "results.json", "--out", "logs").error(2)
+    assert mine.read_text() == "precious"
+    assert rig("import", "results.json", "--json").json["outcomes"]["simulator_error"] == 1

@@ -9,6 +9,7 @@ from tests.support.user import AIRLINE, EASY, HARD, OFFLINE, chat
 
 
 def test_the_result_has_the_score_its_baseline_and_its_costs(rig):
+    rig.write("tau2-nvidia-26.3/notes.txt", "A folder of a pin's name is not a checkout.")
     server = rig.serve(chat(2), settings="[agent]\ntemperature = 0.6\ntop_k = 20\nthinking = true\nmax_tokens = '2k'")
     result = rig.run("--tasks", f"{EASY[0]},{HARD[0]}", "--trials", "2")
     summary = result.json

@@ -176,6 +176,9 @@ def _verdict(simulation: tau2.Simulation) -> Json:
         grade = read_grade(simulation.reward_info or {})
     if grade is None:
         return {"outcome": Outcome.GRADER_ERROR, "detail": "tau2 kept no reward for it", "is_whole": True}
+    replies = sum(message.role == "assistant" for message in (simulation.messages or [])[1:])
+    if simulation.messages and not replies and grade.outcome is Outcome.PASSED:
+        return {"outcome": Outcome.SIMULATOR_ERROR, "detail": "the simulator stopped before the agent's first reply"}
     return {"outcome": grade.outcome, "grade": grade, "is_whole": True}
 
 
