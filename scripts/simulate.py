@@ -123,17 +123,14 @@ def power(gap, trials, rates=None, test=verdicts, nights=20_000):
 def coverage(tasks, nights=1000):
     """The worst over weak, middling and strong models, and one or four trials. Tasks are drawn afresh each night."""
     random, scores, leads = np.random.default_rng(tasks), [], []
-    interval, lead = cache(pass_interval), cache(lead_interval)
     for level in (-0.4, 0, 0.3):
         a, b = shifted(difficulties(), level), shifted(difficulties(), level - 0.1)
         for trials in (1, 4):
             drawn = random.integers(len(a), size=(nights, tasks))
             ours, theirs = random.binomial(trials, a[drawn]), random.binomial(trials, b[drawn])
-            bounds = np.array(
-                [interval(tuple((passes, trials) for passes in sorted(night))) for night in ours.tolist()]
-            )
+            bounds = np.array([pass_interval((passes, trials) for passes in night) for night in ours.tolist()])
             scores.append(((bounds[:, 0] <= a.mean()) & (a.mean() <= bounds[:, 1])).mean())
-            bounds = np.array([lead(tuple(sorted(night))) for night in ((ours - theirs) / trials).tolist()])
+            bounds = np.array([lead_interval(night) for night in ((ours - theirs) / trials).tolist()])
             leads.append(((bounds[:, 0] <= (a - b).mean()) & ((a - b).mean() <= bounds[:, 1])).mean())
     return {"score": float(min(scores)), "difference": float(min(leads))}
 

@@ -56,8 +56,11 @@ def compare(
     timings_compare = _share_hardware(sides, pairings)
     profiles = [_describe_side(side, shared, telemetry, timings_compare, prices) for side in sides]
     cost = mark_frontier(profiles)
+    disturbed = [profile["name"] for profile in profiles if timings_compare and profile["disturbed"]]
     calls = _calls_of_flips(sides, pairings, conversations)
     comparisons = [_describe_pairing(pairing, margin, family_alpha(len(sides)), calls) for pairing in pairings]
+    notes = list(_notes(sides, pairings, timings_compare, any(each["verdict"] == "undecided" for each in comparisons)))
+    notes += [f"The box was shared or throttled under {', '.join(disturbed)}, which slowed it."] if disturbed else []
     return {
         **comparisons[0],
         "margin": margin,
@@ -66,9 +69,7 @@ def compare(
         "frontier_cost": cost,
         "timings_compare": timings_compare,
         "pins_that_differ": _pins_that_differ(sides),
-        "notes": list(
-            _notes(sides, pairings, timings_compare, any(each["verdict"] == "undecided" for each in comparisons))
-        ),
+        "notes": notes,
     }
 
 

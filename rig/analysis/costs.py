@@ -32,6 +32,7 @@ def costs(episodes: Sequence[Episode], usages: Sequence[Usage], timed: bool, pri
         "reasoning_tokens_per_episode": ratio(agent.reasoning.total, len(episodes)),
         "peak_gpu_memory_bytes": peak(usage.peak_gpu_memory_bytes for usage in usages),
         "peak_server_rss_bytes": peak(usage.peak_server_rss_bytes for usage in usages),
+        "disturbed": any(usage.shared or usage.throttled for usage in usages),
         "per_correct_task": {
             "minutes": ratio(seconds, 60 * passed),
             "energy_wh": ratio(energy, passed),

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 
@@ -13,9 +14,12 @@ LEAN = 0.8
 
 def pass_interval(tasks: Iterable[tuple[float, int]]) -> tuple[float, float] | None:
     """The 95% interval, from each task's passes and trials."""
-    kinds = sorted(Counter(task for task in tasks if task[1]).items())
-    if not kinds:
-        return None
+    kinds = tuple(sorted(Counter(task for task in tasks if task[1]).items()))
+    return _interval(kinds) if kinds else None
+
+
+@lru_cache(maxsize=4096)
+def _interval(kinds: tuple[tuple[tuple[float, int], int], ...]) -> tuple[float, float]:
     passes, trials = np.array([kind for kind, _ in kinds], dtype=float).T
     counts = np.array([count for _, count in kinds])
     typical = float(np.average(trials, weights=counts))

@@ -9,8 +9,8 @@ from rig.analysis.score import baseline, group_scores, ratio, score, unjudged_ta
 from rig.analysis.usage import Telemetry, Usage
 from rig.protocol.chat import ROLES, Role
 from rig.protocol.episode import Episode
-from rig.protocol.hardware import Sample
-from rig.protocol.record import Json
+from rig.protocol.hardware import Machine, Sample
+from rig.protocol.record import Json, digest
 from rig.protocol.run import Run
 from rig.protocol.tally import Tally
 
@@ -21,7 +21,9 @@ def summarise(run: Run, samples: Iterable[Sample]) -> Json:
     usages = [telemetry.usage([episode]) for episode in episodes]
     tallies = {role: role_total(episodes, role) for role in ROLES}
     total = Tally.sum(tallies.values())
-    facts = sum((Counter(episode.grade.facts) for episode in episodes if episode.grade), Counter[str]())
+    facts = Counter[str]()
+    for episode in episodes:
+        facts.update(episode.grade.facts if episode.grade else {})
     timed = [episode.seconds for episode in episodes if episode.seconds is not None]
     unjudged = unjudged_tasks(run)
     return {
@@ -43,10 +45,31 @@ def summarise(run: Run, samples: Iterable[Sample]) -> Json:
         "load_seconds": sum(sitting.load_seconds for sitting in run.sittings) if run.sittings else None,
         **{role: describe_tally(tally) for role, tally in tallies.items()},
         "hardware": vars(telemetry.usage(episodes)),
+        "by_hardware": _by_hardware(run, telemetry),
         "marks": marks(total, usages),
         "notes": list(caveats(run, result, total, usages)),
         "episodes": [_describe_episode(run, episode, usage) for episode, usage in zip(episodes, usages, strict=True)],
     }
+
+
+def _by_hardware(run: Run, telemetry: Telemetry) -> list[Json]:
+    """The costs on each kind of machine, if there were several: on a cluster, or resumed on another box."""
+    if len({digest(sitting.machine.kind()) for sitting in run.sittings}) < 2:
+        return []
+    kinds: dict[str, tuple[Machine, list[Episode]]] = {}
+    for episode in run.started():
+        if machine := run.machine_of(episode):
+            kinds.setdefault(digest(machine.kind()), (machine, []))[1].append(episode)
+    return [
+        {
+            "machine": machine.model_dump(mode="json"),
+            "nodes": sorted({episode.node for episode in own if episode.node}),
+            "episodes": len(own),
+            "agent": describe_tally(role_total(own, "agent")),
+            "hardware": vars(telemetry.usage(own)),
+        }
+        for machine, own in kinds.values()
+    ]
 
 
 def role_total(episodes: Iterable[Episode], role: Role) -> Tally:

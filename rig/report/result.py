@@ -66,6 +66,17 @@ def cost_facts(summary: Json) -> Iterator[tuple[str, str]]:
                     ("{} of them reasoning", text.count(used["reasoning_tokens"])),
                 ),
             )
+    for kind in summary["by_hardware"]:
+        name = ", ".join(gpu["name"] for gpu in kind["machine"]["gpus"]) or kind["machine"]["cpu"]
+        yield (
+            "of those, on",
+            f"{name}: "
+            + _measured(
+                ("{} episodes", text.count(kind["episodes"])),
+                ("the agent decoding at {} tok/s", text.figure(kind["agent"]["decode_tps"])),
+                ("{} Wh", text.figure(kind["hardware"]["energy_wh"])),
+            ),
+        )
     playing, loading = text.duration(summary["seconds"]), text.duration(summary["load_seconds"])
     yield "time", _measured(("{} in episodes", playing), ("{} loading and checking", loading))
     peaks = {"server": "peak_server_rss_bytes", "GPU": "peak_gpu_memory_bytes", "host": "peak_host_memory_bytes"}

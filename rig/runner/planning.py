@@ -146,7 +146,7 @@ def plan_from(run: Run, options: RunOptions) -> Part:
         raise BadInput(
             f"{run.path} measured {benchmark.domain}, which says little of another benchmark. Plan with --profile."
         )
-    if not (basis := basis_of([run], run.path)):
+    if not (basis := basis_of([run], run.path, run.manifest.machine)):
         raise BadInput(f"{run.path} has no timed episode that ran its course. Name another run.")
     chosen = choose_tasks(run.manifest.catalogue, options.model_copy(update={"domain": benchmark.domain}))
     return Part(

@@ -8,6 +8,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 
 from rig.analysis.budget import PLAY_PER_LOAD
 from rig.analysis.limits import next_limit
@@ -24,6 +25,7 @@ from rig.system.tasks import together
 log = logging.getLogger(__name__)
 SERVER_ERRORS_RUNNING = 3
 FOLLOWER_PACE = 0.5  # a profile that follows is taken to need at least this share of the leader's time
+DEADLINE_ROOM = 1.25  # and, before a deadline, up to this share
 
 
 class Rota:
@@ -40,6 +42,7 @@ class Rota:
         self.active: Sequence[Entrant] = entrants
         self._schedule: Schedule | None = None
         self._shifts: list[Shift] = []
+        self._arriving: set[asyncio.Timeout] = set()
         self._changed = asyncio.Event()
 
     async def run(self, boxes: Sequence[Box]) -> None:
@@ -47,7 +50,8 @@ class Rota:
 
         async def work(shift: Shift) -> None:
             try:
-                await shift.arrive()
+                if not await self._arrives_in_time(shift):
+                    return
                 self._open()
                 while await self._wait_for_work(shift):
                     await shift.play_block()
@@ -63,6 +67,18 @@ class Rota:
 
         self._shifts = [Shift(self, box) for box in boxes]
         await together(map(work, list(self._shifts)))
+
+    async def _arrives_in_time(self, shift: "Shift") -> bool:
+        """A box that is still downloading when the others have finished is not waited for."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None) as patience:
+                self._arriving.add(patience)
+                try:
+                    await shift.arrive()
+                finally:
+                    self._arriving.discard(patience)
+                return True
+        return False
 
     def _open(self) -> None:
         if self._schedule is None:
@@ -84,6 +100,9 @@ class Rota:
                 break
             self._changed.clear()
             await self._changed.wait()
+        for patience in self._arriving:
+            patience.reschedule(0)
+        self._arriving.clear()
         self._changed.set()
         return False
 
@@ -169,24 +188,25 @@ class Shift:
             rota.release(self, key)
 
     def _block(self, followers: Sequence[Entrant]) -> Iterator[Key]:
-        rota, began, playing_before = self._rota, time.monotonic(), self._playing
-        loads = sum(_loading(self._sittings[each]) for each in followers)
-        # Even a short comparison changes profile halfway, so that a stop in its second half leaves pairs.
-        most = max(len(rota.entrants[0].run.episodes) // 2, 1)
-        while key := rota.take(self):
+        began = time.monotonic()
+        while key := self._rota.take(self):
             yield key
-            if followers and len(self.held) >= rota.entrants[0].setup.options.concurrency:
-                led = time.monotonic() - began
-                pays_for_loads = playing_before + led * (1 + FOLLOWER_PACE * len(followers)) >= PLAY_PER_LOAD * (
-                    self._loading + loads
-                )
-                next_block = led * (1 + 1 / len(self.held))
-                time_is_short = (
-                    rota.deadline
-                    and rota.deadline - time.time() < loads + 1.25 * next_block * len(followers) + next_block - led
-                )
-                if pays_for_loads or time_is_short or len(self.held) >= most:
-                    return
+            if followers and self._is_long_enough(time.monotonic() - began, followers):
+                return
+
+    def _is_long_enough(self, led: float, followers: Sequence[Entrant]) -> bool:
+        first, deadline = self._rota.entrants[0], self._rota.deadline
+        if len(self.held) < first.setup.options.concurrency:
+            return False
+        loads = sum(_loading(self._sittings[each]) for each in followers)
+        playing = self._playing + led * (1 + FOLLOWER_PACE * len(followers))
+        one_more = led / len(self.held)
+        to_finish_pairs = one_more + loads + DEADLINE_ROOM * (led + one_more) * len(followers)
+        return (
+            playing >= PLAY_PER_LOAD * (self._loading + loads)
+            or (deadline is not None and deadline - time.time() < to_finish_pairs)
+            or len(self.held) >= len(first.run.episodes) // 2  # so that even a short comparison has early pairs
+        )
 
     async def _switch_to(self, entrant: Entrant) -> None:
         if entrant is not self._up:

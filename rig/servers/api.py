@@ -43,7 +43,7 @@ class Api:
         self._chat = httpx.URL(f"{url}/chat/completions")
         self.http = httpx.AsyncClient(
             base_url=url.removesuffix("/v1"),
-            headers={"Authorization": f"Bearer {key}"} if key else {},
+            headers={"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {}),
             timeout=httpx.Timeout(None, connect=ASK_SECONDS),
             limits=httpx.Limits(max_connections=None, keepalive_expiry=2),  # servers drop idle connections at 5 s
             trust_env=not self.is_local,  # a proxy has no business with this box's own server
@@ -52,9 +52,8 @@ class Api:
 
     async def chat(self, body: Json) -> httpx.Response:
         """The response, open and unread. The request is built here, as the client's merging of settings is slow."""
-        headers = {**self.http.headers, "content-type": "application/json"}
         return await self.http.send(
-            httpx.Request("POST", self._chat, headers=headers, content=to_json(body)), stream=True
+            httpx.Request("POST", self._chat, headers=self.http.headers, content=to_json(body)), stream=True
         )
 
     def redacted(self, text: str) -> str:

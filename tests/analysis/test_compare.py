@@ -78,7 +78,7 @@ def test_costs_per_correct_task_and_the_frontier(run):
     run("q4", ["PPFF"], seconds=30, idle={0}), run("q3", ["PFFF"], seconds=60)
     with folder.writing() as journal:
         for at in range(0, 361, 10):
-            journal.sample(Sample(at, gpus=(GpuReading("0", power_w=300),)))
+            journal.sample(Sample(at, gpus=(GpuReading("0", power_w=300),), shared=True))
     found, shown = compared("q8", "q4", "q3", prices=Prices(kwh=0.3, million_tokens=(1, 10)))
     assert found["profiles"][0]["per_correct_task"] == pytest.approx(
         {"minutes": 2, "energy_wh": 10, "tokens": 400 / 3, "money": (0.03 * 0.3 + 4000e-6 + 4000e-6) / 3}
@@ -86,6 +86,7 @@ def test_costs_per_correct_task_and_the_frontier(run):
     assert found["profiles"][1]["per_correct_task"]["money"] is None  # its energy is unknown
     assert [each["beaten_by"] for each in found["profiles"]] == [[], [], ["q8", "q4"]]
     assert found["pins_that_differ"]["agent.settings.quant"] == ["q8", "q4", "q3"]
+    assert "shared or throttled under q8" in shown
     assert "Self-play changed the simulator" in shown
     assert compared("q4", "q3")[0]["beyond_do_nothing"]["difference"] == pytest.approx(1 / 3)
 

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from rig.analysis.summary import summarise
 from rig.protocol.episode import Grade, Outcome, Task
 from rig.protocol.errors import RigError
 from rig.protocol.events import Ended, Sitting, Started
@@ -25,6 +26,8 @@ class SimulatedBox:
 
     async def bring_up(self, place):
         self.place = place
+        if self.name == "stuck":
+            await asyncio.Event().wait()
         self.night.now += self.night.load
         self.night.loading += self.night.load
         sitting = Sitting(
@@ -99,3 +102,15 @@ def test_a_pair_is_finished_on_the_kind_of_hardware_that_began_it(play):
     assert a.outcomes[Outcome.PASSED] == b.outcomes[Outcome.PASSED] == 100
     assert all(a.machine_of(a.episodes[key]) == b.machine_of(b.episodes[key]) is not None for key in a.episodes)
     assert any(len(episode.spans) == 2 for episode in b.episodes.values())
+
+
+def test_a_box_that_is_still_loading_is_not_waited_for(play):
+    assert play((100,), boxes=[{"name": "stuck"}, {"name": "ready"}]).entrants[0].run.outcomes[Outcome.PASSED] == 100
+
+
+def test_speeds_are_kept_by_kind_of_hardware(play):
+    other = BOX.model_copy(update={"cpu": "another"})
+    run = play((100,), boxes=[{"name": "x", "machine": other}, {"name": "y"}, {"name": "z"}]).entrants[0].run
+    kinds = summarise(run, [])["by_hardware"]
+    assert sorted(each["nodes"] for each in kinds) == [["x"], ["y", "z"]]
+    assert sum(each["episodes"] for each in kinds) == 100
