@@ -57,7 +57,8 @@ def _episode_rows(folder: RunFolder) -> Iterator[Json]:
         nested |= episode.pop("hardware") | {"limit_seconds": limit.get("seconds"), "limit_source": limit.get("source")}
         lists = {name: json.dumps(episode[name]) for name in ("failed_checks", "earlier_rewards")}
         passed = outcome is Outcome.PASSED if outcome.is_scored else None
-        yield {**labels, **episode, "passed": passed, **lists, **run.tasks[episode["task"]].groups, **nested}
+        row = {**labels, **episode, "passed": passed, **lists, **nested}
+        yield row | {way: name for way, name in run.tasks[episode["task"]].groups.items() if way not in row}
 
 
 def _call_rows(folder: RunFolder) -> Iterator[Json]:

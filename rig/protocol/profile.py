@@ -28,6 +28,12 @@ def _lowered(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _layers(value: object) -> object:
+    if not re.fullmatch(r"all|[0-9]+", str(_lowered(value))):
+        raise ValueError('give a number of layers, or "all"')
+    return _lowered(value)
+
+
 def _checked_duration(text: object) -> object:
     parse_duration(text)
     return text
@@ -100,7 +106,7 @@ class Profile(Record):
     slots: PositiveInt = 1
     kv_type: Keyword = "f16"
     flash_attention: bool = True
-    gpu_layers: Annotated[NonNegativeInt | Literal["all"], BeforeValidator(_lowered)] = "all"
+    gpu_layers: Annotated[NonNegativeInt | Literal["all"], BeforeValidator(_layers)] = "all"
     devices: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)] | None = None
     tensor_parallel: PositiveInt = 1
     mmap: bool = True

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,13 @@ from rig.system.progress import Progress
 
 Model = TypeVar("Model", bound=BaseModel)
 MAX_TOML_BYTES = 2**20
+# What copying from a web page or a chat leaves in a file.
+_PASTED = {
+    r"\A\s*```": "Remove the ``` lines around it",
+    "\u00a0": "Replace its non-breaking spaces with plain ones",
+    "[\u201c\u201d]": "Replace its curly quotes with straight ones",
+    r"\r(?!\n)": "Save it with LF or CRLF line ends",
+}
 
 
 def read_text(path: Path, most_bytes: int) -> str:
@@ -35,10 +43,12 @@ def read_text(path: Path, most_bytes: int) -> str:
 
 
 def read_toml(path: Path) -> Json:
+    text = read_text(path, MAX_TOML_BYTES)
     try:
-        return tomllib.loads(read_text(path, MAX_TOML_BYTES))
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise BadInput(f'{path} is not valid TOML: {error}. Text values need "straight quotes".') from None
+        pasted = (remedy for debris, remedy in _PASTED.items() if re.search(debris, text))
+        raise BadInput(f"{path} is not valid TOML: {error}. {next(pasted, 'Text values need quotes')}.") from None
     except RecursionError:
         raise BadInput(f"{path} is nested too deeply to read.") from None
 

@@ -188,3 +188,19 @@ def test_a_comparison_swaps_real_servers_and_resumes(rig, tiny):
         True,
         ["f16", "f32"],
     )
+
+
+def test_the_endpoint_example_attaches_to_a_running_server(rig, tiny):
+    tiny("run.max_steps = 200\nrun.limit = 50")
+    owner = rig.start(*RUN, "--no-preflight")  # only to have a server up
+    sitting = eventually(lambda: rig.journal(event="sitting"))[0]
+    owner.send_signal(signal.SIGSTOP)
+    command = sitting["server_commands"]["model"]
+    url = f"http://127.0.0.1:{command[command.index('--port') + 1]}"
+    rig.write("profiles/mine.toml", f'extends = "endpoint"\nurl = "{url}"\nagent.max_tokens = 8\nuser.max_tokens = 8')
+    summary = rig.run("--limit", "1", "--max-steps", "2", profile="mine", out="runs/b").json
+    assert (summary["outcomes"], summary["pins"]["agent"]["effective"]["model"]) == ({"step_limit": 1}, "tiny.gguf")
+    assert {"weights", "kv_type"} <= set(summary["unverified"]["agent"]) and "context" not in summary["unverified"][
+        "agent"
+    ]
+    assert summary["agent"]["prefill_tps"] > 0 and summary["hardware"]["peak_server_rss_bytes"] > 10 * 2**20

@@ -106,6 +106,11 @@ def test_a_judge_decides_only_with_a_readable_verdict(rig, says, outcome):
         "--json",
     )
     assert (result.outcomes, len(judge.requests), result.json["upper_bound"]) == ([outcome], 1, False)
+    if says == verdict(False):
+        run = result.json["run"]
+        assert (rig("rescore", run, "--json").outcomes, len(judge.requests)) == (["failed"], 1)
+        unjudged = rig("rescore", run, "--judge", "none", "--json")
+        assert (unjudged.outcomes, unjudged.json["upper_bound"]) == (["passed"], True)
 
 
 def test_ids_that_a_tool_mints_are_the_same_in_every_play_and_in_grading(rig):

@@ -76,7 +76,9 @@ class LlamaCppPython(GgmlEngine, PythonEngine):
         return {"PYTHONUNBUFFERED": "1"}
 
     def adapt(self, body: Json) -> Json:
-        return body | {"messages": [{"content": "", **message} for message in body["messages"]]}
+        return body | {
+            "messages": [{**message, "content": message.get("content") or ""} for message in body["messages"]]
+        }
 
     def interpret(self, reply: Reply, request: Request) -> Reply:
         """This server streams raw text, so the profile's parsers run here."""
