@@ -1,13 +1,15 @@
 """The servers of one run's roles. Roles that agree on a server share it."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 from rig.hardware.discovery import find_gpus
 from rig.hardware.gpu import Gpu
 from rig.hardware.host import cards_in_use, describe_machine
 from rig.protocol.chat import Role
+from rig.protocol.errors import RigError
 from rig.protocol.hardware import Machine
 from rig.protocol.pins import Lock
 from rig.protocol.profile import Profile
@@ -15,7 +17,7 @@ from rig.protocol.record import digest
 from rig.servers.engines import engine_for
 from rig.servers.engines.base import LaunchedEngine
 from rig.servers.footprint import Footprint, check_fit
-from rig.servers.launched import LaunchedServer
+from rig.servers.launched import MEMORY_BACK_SECONDS, LaunchedServer
 from rig.servers.server import AttachedServer, Server
 from rig.system.claims import claim, machine_wide
 
@@ -53,9 +55,18 @@ class Fleet:
         for server in self._launched:
             await server.find()
         if check_memory and self._launched:
-            check_fit([Footprint.of(server.profile, server.weights) for server in self._launched], self._allowed_gpus)
+            await self._check_fit()
         for server in self._launched:
             await server.fetch()
+
+    async def _check_fit(self) -> None:
+        """The cards may still be giving back the memory of the rig that had them a moment ago."""
+        footprints = [Footprint.of(server.profile, server.weights) for server in self._launched]
+        for _ in range(MEMORY_BACK_SECONDS if self._allowed_gpus else 0):
+            with suppress(RigError):
+                return check_fit(footprints, self._allowed_gpus)
+            await asyncio.sleep(1)
+        return check_fit(footprints, self._allowed_gpus)
 
     @asynccontextmanager
     async def running(self, log_file: Callable[[str], Path]) -> AsyncIterator[None]:

@@ -10,10 +10,11 @@ from rig.hardware.host import cards_in_use
 from rig.hardware.monitor import Monitor
 from rig.protocol.chat import Request
 from rig.protocol.errors import RigError
-from rig.protocol.hardware import Speeds
+from rig.protocol.hardware import GpuReading, Speeds
 from rig.protocol.profile import Profile
 from rig.runner.caller import Caller
 from rig.servers.fleet import Fleet, claiming
+from rig.servers.weights import Weights
 from rig.system.clock import now
 from tests.hardware.fake_gpus import FakeBox
 from tests.support.model_server import Says
@@ -89,3 +90,14 @@ def test_contention_does_not_count_against_a_measured_limit(rig):
             )
 
     assert (asyncio.run(main()).reply.content, charged) == ("Hello", [pytest.approx(0.101)])
+
+
+def test_a_server_waits_for_the_memory_of_the_last_one(box):
+    box.add_nvidia(bus=1)
+    fleet = Fleet({"agent": Profile(name="p", context=1)}, None)
+    gpu, server = fleet.servers[0].gpus[0], fleet.servers[0]
+    server.weights = Weights(None, [], gpu.info.memory_bytes // 2, {})
+    used = [gpu.info.memory_bytes, 0]
+    gpu.read = lambda: GpuReading("0", memory_bytes=used.pop(0))
+    asyncio.run(fleet._check_fit())
+    assert used == []
