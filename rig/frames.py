@@ -12,7 +12,7 @@ from os import PathLike
 import pandas as pd
 
 from rig.analysis.summary import summarise
-from rig.protocol.chat import Call
+from rig.protocol.chat import Call, Meter
 from rig.protocol.episode import Outcome
 from rig.protocol.record import Json
 from rig.protocol.run import Run
@@ -21,6 +21,11 @@ from rig.store.contest import find_runs
 from rig.store.folder import RunFolder
 
 __all__ = ["calls", "episodes"]
+_CALL_COLUMNS = [
+    *("run", "profile", "series", "domain", "task", "trial", "call", "role", "fault", "finish_reason"),
+    *Meter.model_fields,
+    *("prefill_tps", "decode_tps", "content", "reasoning", "tool_calls"),
+]
 
 
 def episodes(*runs: str | PathLike[str]) -> pd.DataFrame:
@@ -30,11 +35,11 @@ def episodes(*runs: str | PathLike[str]) -> pd.DataFrame:
 
 def calls(*runs: str | PathLike[str]) -> pd.DataFrame:
     """A row for each model call, failed ones too."""
-    return _frame([row for folder in find_runs(list(map(str, runs))) for row in _call_rows(folder)])
+    return _frame([row for folder in find_runs(list(map(str, runs))) for row in _call_rows(folder)], _CALL_COLUMNS)
 
 
-def _frame(rows: list[Json]) -> pd.DataFrame:
-    return pd.DataFrame(rows).convert_dtypes()
+def _frame(rows: list[Json], columns: list[str] | None = None) -> pd.DataFrame:
+    return pd.DataFrame(rows, columns=columns).convert_dtypes()
 
 
 def _labels(run: Run) -> Json:

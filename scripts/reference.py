@@ -25,6 +25,7 @@ Results go to standard output and progress to standard error. With `--json`, sta
 | Variable | Meaning |
 |---|---|
 | `RIG_CACHE` | The one folder for downloads and built environments; by default `~/.cache/rig` |
+| `RIG_CLAIMS` | Where rigs note which GPUs they hold; by default `/tmp` |
 | `RIG_TAU2_DATA` | A folder laid out like upstream's `data/tau2/`, in place of downloading; hashes are still checked |
 | `RIG_TAU2_PYTHON` | The interpreter for `--tau2 PATH`, if it is not `PATH/.venv/bin/python` |
 | `RIG_LLAMA_SERVER` | Your own `llama-server` |

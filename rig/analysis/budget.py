@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import reduce
+from operator import and_
 
 import numpy as np
 from numpy.typing import NDArray
@@ -94,7 +96,8 @@ def _detectable(parts: Sequence[Part], fitting: Sequence[NDArray[np.float64]]) -
         [*part.done, *(task.id for task in part.to_come[: int(np.median(fit))])]
         for part, fit in zip(parts, fitting, strict=True)
     ]
-    distinct = min(len(set(tasks) if part.greedy else tasks) for part, tasks in zip(parts, played, strict=True))
+    own = [Counter(set(tasks) if part.greedy else tasks) for part, tasks in zip(parts, played, strict=True)]
+    distinct = reduce(and_, own).total()
     return detectable_difference(distinct, family_alpha(len(parts)))
 
 

@@ -50,16 +50,17 @@ def compare(
     for other in sides[1:]:
         refuse_unlike(sides[0], other)
     pairings = [Pairing(a, b) for a, b in combinations(sides, 2)]
-    shared = set.intersection(
-        *({each.task for run in side.runs for each in run.started() if each.outcome.is_scored} for side in sides)
-    )
+    scored = [{each.task for run in side.runs for each in run.started() if each.outcome.is_scored} for side in sides]
+    shared = set.intersection(*scored)
     timings_compare = _share_hardware(sides, pairings)
     profiles = [_describe_side(side, shared, telemetry, timings_compare, prices) for side in sides]
     cost = mark_frontier(profiles)
     disturbed = [profile["name"] for profile in profiles if timings_compare and profile["disturbed"]]
     calls = _calls_of_flips(sides, pairings, conversations)
     comparisons = [_describe_pairing(pairing, margin, family_alpha(len(sides)), calls) for pairing in pairings]
-    notes = list(_notes(sides, pairings, timings_compare, any(each["verdict"] == "undecided" for each in comparisons)))
+    notes = list(_notes(sides, pairings, timings_compare, any(each["needed"] for each in comparisons)))
+    if any(tasks != shared for tasks in scored):
+        notes.insert(0, f"The scores and costs cover only the {plural(len(shared), 'task')} that every run scored.")
     notes += [f"The box was shared or throttled under {', '.join(disturbed)}, which slowed it."] if disturbed else []
     return {
         **comparisons[0],
@@ -107,7 +108,7 @@ def _describe_pairing(pairing: Pairing, margin: float, alpha: float, calls: Call
     interval = lead_interval(list(leads.values()))
     low, high = interval or (-1, 1)
     general = {"better": low > 0, "worse": high < 0, "equivalent": -margin < low and high < margin}
-    more = pairs_to_a_verdict(counts, margin, alpha) if verdict == "undecided" else None
+    more = pairs_to_a_verdict(counts, margin, alpha) if verdict == "undecided" and counts.pairs else None
     seconds = [pair.a.seconds + pair.b.seconds for pair in pairing.whole if pair.a.seconds and pair.b.seconds]
     return {
         "a": pairing.a.name,

@@ -10,6 +10,7 @@ from rig.analysis.summary import role_total
 from rig.analysis.usage import Usage, peak, total
 from rig.protocol.episode import Episode
 from rig.protocol.record import Json
+from rig.protocol.tally import Tally
 
 
 @dataclass(frozen=True)
@@ -21,22 +22,24 @@ class Prices:
 def costs(episodes: Sequence[Episode], usages: Sequence[Usage], timed: bool, prices: Prices) -> Json:
     """What failed episodes cost is charged to the correct ones."""
     agent, passed = role_total(episodes, "agent"), sum(episode.passed for episode in episodes)
-    seconds = total([episode.seconds for episode in episodes if episode.spans]) if timed else None
+    seconds = total([episode.seconds for episode in episodes]) if timed else None
     energy = total([usage.energy_wh for usage in usages]) if timed else None
+    # An imported episode that tau2 lost cost something, and nobody knows how much.
+    counted = agent if all(episode.spans or episode.tallies for episode in episodes) else Tally()
     bills = [] if prices.kwh is None else [(energy, prices.kwh / 1000)]
-    for tokens, price in zip((agent.prompt, agent.completion), prices.million_tokens or (), strict=False):
+    for tokens, price in zip((counted.prompt, counted.completion), prices.million_tokens or (), strict=False):
         bills.append((tokens.total, price / 1e6))
     return {
         "decode_tps": agent.decode.per_second if timed else None,
         "prefill_tps": agent.prefill.per_second if timed else None,
-        "reasoning_tokens_per_episode": ratio(agent.reasoning.total, len(episodes)),
+        "reasoning_tokens_per_episode": ratio(counted.reasoning.total, len(episodes)),
         "peak_gpu_memory_bytes": peak(usage.peak_gpu_memory_bytes for usage in usages),
         "peak_server_rss_bytes": peak(usage.peak_server_rss_bytes for usage in usages),
         "disturbed": any(usage.shared or usage.throttled for usage in usages),
         "per_correct_task": {
             "minutes": ratio(seconds, 60 * passed),
             "energy_wh": ratio(energy, passed),
-            "tokens": ratio(agent.completion.total, passed),
+            "tokens": ratio(counted.completion.total, passed),
             "money": ratio(total([None if amount is None else amount * price for amount, price in bills]), passed),
         },
     }

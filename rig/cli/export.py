@@ -28,8 +28,8 @@ def command(
         from rig.cli.driving import drive
         from rig.runner.exchange import export_results
 
-        if len(folders) > 1:
-            raise BadInput("tau2's results hold one run. Export each by itself.")
+        if len(folders) > 1 or rows == "calls":
+            raise BadInput("tau2's results hold one run's episodes. Export each run by itself, without --rows.")
         count = drive(lambda _: export_results(folders[0], target))
     else:
         from rig import frames

@@ -50,12 +50,11 @@ def command(
     from rig.cli.driving import drive
     from rig.cli.live import Display
     from rig.cli.output import present
-    from rig.protocol.profile import RunOptions
     from rig.report.forecast import forecast_lines
     from rig.runner.deadline import parse_deadline
     from rig.runner.planning import plan_from, plan_profile
-    from rig.runner.setup import new_setups, with_typed
-    from rig.store.folder import RunFolder
+    from rig.runner.setup import new_setups
+    from rig.store.contest import find_runs
 
     async def measure(shown: Display) -> list[budgeting.Part]:
         setups = new_setups(profiles or [], typed, weights, not no_preflight, until_decided)
@@ -65,7 +64,7 @@ def command(
     if cluster and boxes == 1:
         raise BadInput("`rig plan` measures on this box alone. Say how many servers the cluster holds with --boxes N.")
     if earlier:
-        parts = [plan_from(RunFolder.find(each).read(), with_typed(RunOptions(), typed)) for each in earlier]
+        parts = plan_from([folder.read() for folder in find_runs(earlier)], typed, until_decided)
     elif profiles:
         parts = drive(measure)
     else:

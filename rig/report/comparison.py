@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 
+from rig.protocol.episode import Outcome
 from rig.protocol.record import Json
 from rig.protocol.units import plural
 from rig.report import text
@@ -135,8 +136,11 @@ def listing_lines(series: list[Json]) -> Iterator[str]:
                 text.percent(run["pass_rate"]),
                 f"({text.interval(run['interval'])})",
                 f"{run['scored']} of {run['planned']} episodes",
+                ", ".join(
+                    f"{count} {outcome}" for outcome, count in run["outcomes"].items() if Outcome(outcome).is_open
+                ),
                 "<- cite this" if run["run"] == each["cite"] else "superseded" if run["superseded_by"] else "",
             )
             for run in each["runs"]
         ]
-        yield from text.table(rows[0], rows[1:], left=5)
+        yield from text.table(rows[0], rows[1:], left=6)

@@ -73,7 +73,12 @@ class Story:
             return self.chapters[0].name if len(self.chapters) == 1 else f"{len(self.chapters)} runs"
         if len(self.compared["profiles"]) == 2:
             return comparison.verdict_sentence(self.compared, self.compared["margin"])
-        best = max(self.compared["profiles"], key=lambda profile: profile["pass_rate"] or 0)["name"]
+        rates = {profile["name"]: profile["pass_rate"] for profile in self.compared["profiles"]}
+        if None in rates.values():
+            return "No task was scored in every one of these runs"
+        best, *tied = [name for name, rate in rates.items() if rate == max(rates.values())]
+        if tied:
+            return f"{' and '.join([best, *tied])} tie for the highest score"
         winners = [
             {"better": pair["a"], "worse": pair["b"]}.get(pair["verdict"]) for pair in self.compared["comparisons"]
         ]

@@ -63,10 +63,11 @@ class Caller:
     ) -> Call:
         """Every attempt goes to `keep`, with the seconds that it counts for. Unless `strict`, contention is free."""
         server, sampling = (self.fleet.by_role[request.role], self.fleet.profiles[request.role].sampling(request.role))
-        speeds, stalls = self.speeds(request.role), 0
+        speeds, stalls = self.speeds(request.role), list[int | None]()
         patience = patience_for(len(request.encoded) * self._concurrency, speeds, server.stall_timeout)
         for attempt in range(1, ATTEMPTS + 1):
-            exchange = Exchange(server, request, sampling, seed)
+            await server.settled()
+            exchange, process = Exchange(server, request, sampling, seed), server.pid
             watch(exchange.stream)
             try:
                 call = await self._within(exchange, server, patience, seconds, strict)
@@ -82,7 +83,7 @@ class Caller:
             assert call.fault
             if call.fault.kind == "refused":
                 break
-            stalls += call.fault.kind == "stalled"
+            stalls += [process] if call.fault.kind == "stalled" else []
             log.warning(
                 "A call to '%s' failed, try %d of %d: %s",
                 server.profile.name,
@@ -91,7 +92,7 @@ class Caller:
                 call.fault.detail[:200],
             )
             await asyncio.sleep(0.25 * 4 ** (attempt - 1) if attempt < ATTEMPTS else 0)
-            await self.recover(server, suspect=stalls == 2)
+            await self.recover(server, suspect=process if stalls.count(process) >= 2 else None)
         assert call and call.fault
         raise EpisodeOver(
             Outcome.SERVER_ERROR,
@@ -99,7 +100,7 @@ class Caller:
             resumable=True,
         )
 
-    async def recover(self, server: Server, suspect: bool = False) -> None:
+    async def recover(self, server: Server, suspect: int | None = None) -> None:
         if cause := await server.recover(suspect):
             self._record(ServerRestarted(at=now(), profile=server.profile.name, cause=cause))
 

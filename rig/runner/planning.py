@@ -17,6 +17,7 @@ from rig.protocol.errors import BadInput, RigError
 from rig.protocol.hardware import Machine, Speeds
 from rig.protocol.pins import Pins
 from rig.protocol.profile import RunOptions, is_greedy
+from rig.protocol.record import Json
 from rig.protocol.run import Run
 from rig.protocol.units import plural
 from rig.runner.box import LocalBox, make_pins
@@ -27,7 +28,7 @@ from rig.runner.night import programme, suite_of, this_box
 from rig.runner.order import choose_tasks
 from rig.runner.rota import Rota, Shift
 from rig.runner.schedule import has_work
-from rig.runner.setup import Setup
+from rig.runner.setup import DECIDING_TRIALS, Setup, with_typed
 from rig.store.folder import RunFolder
 from rig.suites.base import Suite
 from rig.system.places import cache
@@ -35,6 +36,7 @@ from rig.system.places import cache
 log = logging.getLogger(__name__)
 PROBE_EPISODES = 5
 PROBE_SECONDS = 600  # after which a probe starts no further episode
+_CHANGE_AN_EPISODE = ("concurrency", "max_steps", "task_timeout", "user", "judge", "retrieval")
 
 
 def basis_of(
@@ -137,26 +139,41 @@ async def _measure(entrant: Entrant, box: LocalBox, wait: bool) -> Basis:
     raise RigError(f"No episode of the probe ran its course. See why with: rig show {run.path}")
 
 
-def plan_from(run: Run, options: RunOptions) -> Part:
+def plan_from(runs: Sequence[Run], typed: Json, until_decided: bool) -> list[Part]:
     """With no profile or server. As for a run, the plan is the whole benchmark unless the options say less."""
-    benchmark = run.pins.benchmark
-    if options.domain not in (None, benchmark.domain) or (
-        options.suite and Path(options.suite).stem != benchmark.domain
-    ):
+    options = with_typed(RunOptions(trials=DECIDING_TRIALS if until_decided else 1), typed)
+    named = options.domain or (options.suite and Path(options.suite).stem)
+    if len(domains := {run.pins.benchmark.domain for run in runs} | ({named} if named else set())) > 1:
         raise BadInput(
-            f"{run.path} measured {benchmark.domain}, which says little of another benchmark. Plan with --profile."
+            f"A run says little of another benchmark, and here are {' and '.join(sorted(domains))}. Plan each apart."
         )
-    if not (basis := basis_of([run], run.path, run.manifest.machine)):
-        raise BadInput(f"{run.path} has no timed episode that ran its course. Name another run.")
-    chosen = choose_tasks(run.manifest.catalogue, options.model_copy(update={"domain": benchmark.domain}))
-    return Part(
-        run.profile.name,
-        basis,
-        chosen * (options.trials or 1),
-        (),
-        run.pins.concurrency,
-        is_greedy(run.manifest.profiles),
-    )
+    parts = []
+    for run in runs:
+        ran = run.manifest.options
+        if changed := [
+            key for key in typed if key in _CHANGE_AN_EPISODE and getattr(options, key) != getattr(ran, key)
+        ]:
+            flag = changed[0].replace("_", "-")
+            raise BadInput(f"{run.path} was not measured with that --{flag}. Leave it out, or plan with --profile.")
+        source = (
+            f"{run.path}, whose {len(run.manifest.catalogue)} tasks are all that it can plan"
+            if run.manifest.is_imported
+            else run.path
+        )
+        if not (basis := basis_of([run], source, run.manifest.machine)):
+            raise BadInput(f"{run.path} has no timed episode that ran its course. Name another run.")
+        chosen = choose_tasks(run.manifest.catalogue, options.model_copy(update={"domain": run.pins.benchmark.domain}))
+        parts.append(
+            Part(
+                run.profile.name,
+                basis,
+                chosen * (options.trials or 1),
+                (),
+                run.pins.concurrency,
+                is_greedy(run.manifest.profiles),
+            )
+        )
+    return parts
 
 
 class Outlook:

@@ -230,7 +230,9 @@ class Shift:
                     self._speeds = await self.box.play(before, next_limit(before, current) or spent)
                     after = entrant.run.episodes[key]
                     pace.learn(before, after)
-                    self._server_errors = self._server_errors + 1 if after.outcome is Outcome.SERVER_ERROR else 0
+                    # One that failed before may always fail, which says nothing of the server.
+                    is_news = before.outcome is not Outcome.SERVER_ERROR
+                    self._server_errors = self._server_errors + is_news if after.outcome is Outcome.SERVER_ERROR else 0
                     if self._server_errors >= SERVER_ERRORS_RUNNING:
                         raise RigError(
                             f"{SERVER_ERRORS_RUNNING} episodes running ended because {after.detail}\nMend the server."

@@ -50,10 +50,13 @@ class Api:
             verify=url.startswith("https"),  # loading certificates takes 20 ms
         )
 
-    async def chat(self, body: Json) -> httpx.Response:
+    async def chat(self, body: Json, engine: str | None) -> httpx.Response:
         """The response, open and unread. The request is built here, as the client's merging of settings is slow."""
+        headers = self.http.headers.copy()
+        if engine == "llama.cpp":  # it says keep-alive and then hangs up, which could lose the next request
+            headers["Connection"] = "close"
         return await self.http.send(
-            httpx.Request("POST", self._chat, headers=self.http.headers, content=to_json(body)), stream=True
+            httpx.Request("POST", self._chat, headers=headers, content=to_json(body)), stream=True
         )
 
     def redacted(self, text: str) -> str:
@@ -78,7 +81,7 @@ class Api:
 
     async def reveal(self, model: str | None) -> Effective:
         for ask in (self._as_llama_cpp, self._as_vllm):
-            with suppress(TypeError, KeyError, ValueError, AttributeError):  # another kind of server
+            with suppress(TypeError, LookupError, ValueError, AttributeError):  # another kind of server
                 return await ask(model)
         return Effective()
 

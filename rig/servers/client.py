@@ -21,6 +21,7 @@ _CAP_DOES_NOT_FIT = re.compile(r"in the completion|'max_tokens'.{0,40}is too lar
 # llama-cpp-python only drops the stream, and says why in its log.
 _LOGGED_OVERFLOW = re.compile(r"Requested tokens \(\d+\) exceed context window of \d+")
 _CHUNKS_PAST_THE_CAP = 4
+_CLOSING_SECONDS = 0.05  # for a finished response to end, so that its connection can be used again
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class Exchange:
         try:
             async with (
                 asyncio.timeout(patience.first) as silence,
-                aclosing(await self._server.api.chat(body)) as response,
+                aclosing(await self._server.api.chat(body, self._server.effective.engine)) as response,
             ):
                 if not response.is_success:
                     stream.fault = classify((await response.aread()).decode(errors="replace"), response.status_code)
@@ -86,13 +87,17 @@ class Exchange:
                 else:
                     async with aclosing(cast(Any, EventSource(response).aiter_sse())) as events:
                         async for event in events:
-                            if event.data and event.data != "[DONE]":
+                            before = stream.progress
+                            if event.data == "[DONE]":
+                                silence.reschedule(now() + _CLOSING_SECONDS)
+                            elif event.data:
                                 stream.feed(event.data)
                             if stream.pieces > _CHUNKS_PAST_THE_CAP * self._sampling.max_tokens:
                                 stream.finish_reason = "rig_cap"
                             if stream.fault or stream.finish_reason == "rig_cap":
                                 break
-                            silence.reschedule(now() + (patience.between if stream.pieces else patience.first))
+                            if stream.progress != before:
+                                silence.reschedule(now() + (patience.between if stream.pieces else patience.first))
             broke = Fault(kind="transport", detail="the reply ended before it was finished")
         except TimeoutError:
             waited = patience.between if stream.pieces else patience.first

@@ -6,7 +6,7 @@ import re
 import socket
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 import psutil
@@ -38,6 +38,7 @@ class LaunchedServer(Server):
         super().__init__(engine, stall_timeout)
         self.gpus = devices_for(self.profile, gpus)
         self._child: Child | None = None
+        self._clients = AsyncExitStack()
         self._free_before: int | None = None
 
     async def find(self) -> None:
@@ -62,6 +63,7 @@ class LaunchedServer(Server):
         self._free_before = free_memory(self.gpus) if self.gpus else None
         log.info("Loading '%s' (%s) in %s", self.profile.name, size(self.weights.size), self.engine.name)
         self.api = Api(f"http://127.0.0.1:{port}/v1")
+        self._clients.push_async_callback(self.api.http.aclose)
         env = inherited() | self.engine.environment() | settings
         self._child = child = Child(command, env, self._log_file, cwd=cache("empty"))
         self.pid = child.pid
@@ -76,7 +78,7 @@ class LaunchedServer(Server):
             return
         child, self._child, self.pid = self._child, None, None
         await child.stop()
-        await self.api.http.aclose()
+        await self._clients.aclose()
 
     def log_length(self) -> int:
         return self._log_file.stat().st_size
@@ -149,7 +151,10 @@ class LaunchedServer(Server):
         cause = "it stalled twice on one call" if suspect else await self._ailment()
         if cause:
             log.warning("Restarting the server of '%s': %s", self.profile.name, cause)
-            await self.stop()
+            if self._child:
+                await (
+                    self._child.stop()
+                )  # its client stays open, so that other episodes' calls fail as transport faults
             await self.memory_is_back()
             try:
                 if await in_background(self.weights.hashes) != self.weight_hashes:

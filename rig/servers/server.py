@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from abc import ABC, abstractmethod
 from pathlib import Path
@@ -40,7 +41,7 @@ class Server(ABC):
         self.model = self.profile.model or self.profile.name
         self.calls_in_flight = 0
         self._recovering = asyncio.Lock()
-        self._has_tokenizer = True
+        self._tokenizer_tries = 3.0
 
     @abstractmethod
     async def start(self, log_file: Path) -> None: ...
@@ -57,12 +58,20 @@ class Server(ABC):
             profile=profile.name, weights=self.weight_hashes, settings=profile.settings(), effective=self.effective
         )
 
-    async def recover(self, suspect: bool = False) -> str | None:
-        """After a failed or cancelled call: a healthy, unchanged server with a free slot, or ServerDown."""
+    async def recover(self, suspect: int | None = None) -> str | None:
+        """After a failed or cancelled call: a healthy, unchanged server with a free slot, or ServerDown.
+
+        `suspect` is a process that kept stalling. It is restarted, unless another episode has seen to that.
+        """
         async with self._recovering:
-            cause = await self._bring_back(suspect)
+            cause = await self._bring_back(suspect is not None and suspect == self.pid)
             await self.confirm_unchanged()
             return cause
+
+    async def settled(self) -> None:
+        """Waits while another episode is bringing the server back."""
+        async with self._recovering:
+            pass
 
     @abstractmethod
     async def confirm_unchanged(self) -> None:
@@ -79,8 +88,12 @@ class Server(ABC):
         return ""
 
     async def count_tokens(self, text: str) -> int | None:
-        count = await self.api.count_tokens(text, self.model, self.effective.engine) if self._has_tokenizer else None
-        self._has_tokenizer = count is not None
+        """A server that has not answered its first three requests is taken to have no tokenizer."""
+        if self._tokenizer_tries == 0:
+            return None
+        await self.settled()
+        count = await self.api.count_tokens(text, self.model, self.effective.engine)
+        self._tokenizer_tries = self._tokenizer_tries - 1 if count is None else math.inf
         return count
 
     def _patience(self, seconds: float) -> float:

@@ -12,6 +12,7 @@ from rig.protocol.chat import CountedBy, Fault, FaultKind, Meter, Reply, ToolCal
 N = TypeVar("N", int, float)
 # A server that sends more tokens than this in a chunk is buffering, and its chunks' times say nothing of decoding.
 _MOST_TOKENS_A_CHUNK = 8
+_LEAST_SECONDS_A_CHUNK = 0.0002  # or they came through a buffer, all at once
 
 _OVERFLOW = re.compile(
     r"exceed_context_size|context_length_exceeded|maximum context length|exceeds? .{0,30}context|context size has been"
@@ -94,6 +95,7 @@ class _Chunk(BaseModel):
     usage: _Usage | None = None
     timings: _Timings | None = None
     metrics: _Metrics | None = None
+    prompt_progress: dict[str, Any] | None = None
     error: Any = None
 
 
@@ -109,6 +111,7 @@ class Stream:
         self._usage, self._timings, self._metrics = _Usage(), _Timings(), _Metrics()
         self._first = self._last = self._thought_until = self.began
         self._tokens_until_answer: int | None = None
+        self._prompt_progress: object = None
 
     def feed(self, data: str | bytes) -> None:
         try:
@@ -123,8 +126,14 @@ class Stream:
         self._usage = chunk.usage or self._usage
         self._timings = chunk.timings or self._timings
         self._metrics = chunk.metrics or self._metrics
+        self._prompt_progress = (chunk.prompt_progress or {}).get("processed", self._prompt_progress)
         for choice in (chunk.choices or ())[:1]:
-            self.finish_reason = choice.finish_reason or self.finish_reason
+            if choice.finish_reason in ("abort", "error"):
+                self.fault = self.fault or Fault(
+                    kind="transport", detail=f"the server ended the reply with '{choice.finish_reason}'"
+                )
+            else:
+                self.finish_reason = choice.finish_reason or self.finish_reason
             if delta := choice.delta or choice.message:
                 self._add(delta, chunk.timings if choice.delta else None)
 
@@ -147,6 +156,15 @@ class Stream:
             if piece.function.name and piece.function.name != "".join(name):  # some servers repeat it in every piece
                 name.append(piece.function.name)
             arguments.append(piece.function.arguments or "")
+
+    @property
+    def progress(self) -> object:
+        """Changes when the server has done work, and not when it only sends a heartbeat."""
+        return self.pieces, self._timings.predicted_n, self._prompt_progress
+
+    @property
+    def _is_paced(self) -> bool:
+        return self.pieces > 1 and self._last - self._first > _LEAST_SECONDS_A_CHUNK * self.pieces
 
     @property
     def live_tps(self) -> float | None:
@@ -186,7 +204,7 @@ class Stream:
         steps: float | None = None
         if decode_ms is not None:
             steps = completion and completion - 1  # the first token comes out of the prefill
-        elif completion and self.pieces > max(1, completion / _MOST_TOKENS_A_CHUNK):
+        elif completion and self._is_paced and self.pieces > completion / _MOST_TOKENS_A_CHUNK:
             steps = completion * (self.pieces - 1) / self.pieces
         decode_seconds = decode_ms / 1000 if decode_ms is not None else self._last - self._first
         return Meter(
@@ -212,7 +230,7 @@ class Stream:
         return {
             "completion_tokens": self.pieces,
             "completion_counted_by": "stream",
-            **(timed if self.pieces > 1 else {}),
+            **(timed if self._is_paced else {}),
         }
 
     def _reasoning_tokens(self) -> tuple[int | None, CountedBy | None]:

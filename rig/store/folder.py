@@ -56,7 +56,9 @@ class RunFolder:
         for path in (Path(reference).expanduser(), RUNS / reference):
             if cls(path).holds_run:
                 return cls(path)
-        names = [folder.path.name for folder in reversed(cls.all())]
+            if inside := sorted(path.glob("*/manifest.json")):
+                raise BadInput(f"{path} holds several runs. Name one, like {inside[0].parent}.")
+        names = [str(folder.path.relative_to(RUNS)) for folder in reversed(cls.all())]
         raise BadInput(f"There is no run at {reference}, or of that name under {RUNS}/. {choices(reference, names, 8)}")
 
     @classmethod

@@ -7,7 +7,6 @@ import os
 import re
 import shlex
 import sys
-import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -40,8 +39,8 @@ async def claim(path: Path, what: str, wait: bool) -> AsyncIterator[None]:
 
 
 def machine_wide(name: str) -> Path:
-    """The same place for every user and cache on this box."""
-    return Path(tempfile.gettempdir()) / f"rig-{re.sub(r'[^A-Za-z0-9.]+', '-', name)}.claim"
+    """The same place for every user and cache on this box, which TMPDIR need not be."""
+    return Path(os.environ.get("RIG_CLAIMS") or "/tmp") / f"rig-{re.sub(r'[^A-Za-z0-9.]+', '-', name)}.claim"
 
 
 def _open(path: Path) -> int:

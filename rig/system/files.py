@@ -83,6 +83,8 @@ def _tables(model: type[BaseModel]) -> dict[str, type[BaseModel]]:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A draft that takes the place of `path` once it is whole and on the disk."""
+    if path.is_dir():
+        raise BadInput(f"{path} is a folder. Name a file.")
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:

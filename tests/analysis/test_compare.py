@@ -139,3 +139,18 @@ def test_a_series_pools_its_nights_and_ls_cites_the_largest(run, rig):
     )
     found = rig("compare", series["series"], "b", "--json").json
     assert (found["pairs"], found["difference"]) == (8, 0.5)
+
+
+def test_runs_with_little_in_common_say_so(run, tmp_path):
+    run("a", ["FF--"]), run("b", ["PPPP"]), run("c", ["--PP"])
+    found, _ = compared("a", "c")
+    assert (found["pairs"], found["difference"], found["needed"]) == (0, None, None)
+    assert "cover only the 2 tasks" in compared("a", "b")[1]
+    Runs(["a", "b", "c"]).write_report(tmp_path / "all.md")
+    assert "No task was scored in every one" in (tmp_path / "all.md").read_text()
+
+
+def test_a_run_of_errors_is_never_the_one_to_cite(run, rig):
+    run("sound", ["PF-"], name="a", created="1"), run("broken", ["EEE"], name="a", created="2")
+    assert rig("ls", "--json").json[0]["cite"] == "runs/sound"
+    assert "3 server_error" in rig("ls").out

@@ -51,7 +51,7 @@ def test_only_the_servers_cards_count(box, monkeypatch):
 
 
 def test_two_rigs_never_share_a_card(box, monkeypatch, tmp_path):
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setenv("RIG_CLAIMS", str(tmp_path))
     box.add_nvidia(bus=1)
     box.add_nvidia(bus=2)
 

@@ -204,3 +204,11 @@ def test_the_endpoint_example_attaches_to_a_running_server(rig, tiny):
         "agent"
     ]
     assert summary["agent"]["prefill_tps"] > 0 and summary["hardware"]["peak_server_rss_bytes"] > 10 * 2**20
+
+
+def test_episodes_that_share_a_wedged_server_restart_it_once(rig, tiny):
+    tiny("slots = 3\nagent.max_tokens = 32\nrun.limit = 3\nrun.concurrency = 3")
+    process = rig.start(*RUN, "--no-preflight", "--stall-timeout", "4s")
+    eventually(lambda: len(rig.journal(event="called")) >= 3)
+    llama_server(rig).send_signal(signal.SIGSTOP)
+    assert (rig.finish(process).outcomes, len(rig.journal(event="server_restarted"))) == (["step_limit"] * 3, 1)

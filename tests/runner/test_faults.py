@@ -53,7 +53,14 @@ def test_a_simulators_fault_is_not_the_agents(rig, reply):
 
 
 @pytest.mark.parametrize(
-    "fault", [Raw(503, "busy"), Says("Half a rep", then="drop"), Says("Half", then="hang"), Says(then="hang")]
+    "fault",
+    [
+        Raw(503, "busy"),
+        Says("Half a rep", then="drop"),
+        Says("Half", then="heartbeat"),
+        Says(then="hang"),
+        Says("Half", finish="abort"),
+    ],
 )
 def test_a_transport_fault_retries_that_one_call(rig, fault):
     server = rig.serve(chat(agent=first(1, fault)))
@@ -79,6 +86,23 @@ def test_a_server_that_refuses_everything_does_not_burn_the_tasks(rig):
     result = rig.run("--limit", "5")
     assert "does not exist" in result.error(1)
     assert (result.outcomes, len(server.requests)) == (["server_error"] * 3 + ["not_run"] * 2, 3)
+
+
+def test_episodes_that_always_fail_do_not_block_a_resume(rig):
+    def agent(_):
+        scenario = server.asked("user")[-1].messages[0]
+        seen.extend([scenario] * (scenario not in seen))
+        return Raw(400, "no") if seen.index(scenario) in (0, 2, 4) else None
+
+    server, seen = rig.serve(chat(agent=agent)), []
+    assert rig.run("--limit", "5").json["outcomes"]["server_error"] == 3
+    server.respond = chat(agent=lambda asked: Raw(400, "no") if len(server.requests) <= 12 + 3 else None)
+    assert rig("resume", "a", "--limit", "6", "--json").json["scored"] == 6
+
+
+def test_a_response_left_open_after_its_end_holds_nothing_up(rig):
+    server = rig.serve(chat(agent=lambda _: Says("Hello.", then="linger")))
+    assert (rig.run("--tasks", EASY[0], "--stall-timeout", "1h").outcomes, len(server.requests)) == (["passed"], 3)
 
 
 def test_a_server_that_stays_down_stops_the_run_until_it_is_resumed(rig):

@@ -27,6 +27,7 @@ def test_from_a_run_needs_no_profile_or_server(rig):
     assert forecast["episodes_by_deadline"]["p10"] < 40 < forecast["episodes_by_deadline"]["p90"]
     whole = rig("plan", "--from", "a", "--boxes", "2", "--json").json
     assert whole["profiles"][0]["interval_width"] < forecast["profiles"][0]["interval_width"]
+    assert "--concurrency" in rig("plan", "--from", "a", "--concurrency", "8").error(2)
     assert "points wide" in rig("plan", "--from", "a").out
     assert "another benchmark" in rig("plan", "--from", "a", "--domain", "retail").error(2)
 

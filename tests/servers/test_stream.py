@@ -1,6 +1,7 @@
 """Real servers' replies, as captured, through the client."""
 
 import asyncio
+import itertools
 import json
 
 import pytest
@@ -132,9 +133,11 @@ def test_errors_are_classified_by_their_body(capture, kind):
     assert call(captured(capture))[0].fault.kind == kind
 
 
-def test_a_reply_sent_in_one_burst_has_no_decode_rate():
+@pytest.mark.parametrize("chunks", [2, 500])
+def test_a_reply_sent_in_one_burst_has_no_decode_rate(chunks, monkeypatch):
+    monkeypatch.setattr("time.monotonic", itertools.count(0, 1 if chunks == 2 else 1e-5).__next__)
     stream = Stream()
-    for chunk in ({"choices": [{"delta": {"content": "a"}}]},) * 2 + (
+    for chunk in ({"choices": [{"delta": {"content": "a"}}]},) * chunks + (
         {"usage": {"prompt_tokens": 900, "completion_tokens": 500}},
     ):
         stream.feed(json.dumps(chunk))

@@ -19,7 +19,7 @@ class Says:
     prompt_tokens: int | None = None
     cached_tokens: int = 0
     delay: float = 0
-    then: str = "finish"  # or "hang", "drop" or "babble"
+    then: str = "finish"  # or "hang", "drop", "babble", "heartbeat" or "linger"
 
 
 @dataclass
@@ -134,13 +134,16 @@ class _Handler(BaseHTTPRequestHandler):
         deltas += [{"content": part} for part in (text[: len(text) // 2], text[len(text) // 2 :]) if part]
         deltas += [{"tool_calls": [{"index": index, **call}]} for index, call in enumerate(_calls(asked, reply))]
         events = "".join(_event({"choices": [{"delta": delta}]}) for delta in deltas)
-        if reply.then == "finish":
+        if reply.then in ("finish", "linger"):
             last = {"choices": [{"delta": {}, "finish_reason": _finish(reply)}], **_counts(reply, prompt_tokens)}
-            return self._send(Raw(200, f"{events}{_event(last)}data: [DONE]\n\n", "text/event-stream"))
+            events += f"{_event(last)}data: [DONE]\n\n"
+        if reply.then == "finish":
+            return self._send(Raw(200, events, "text/event-stream"))
         self.close_connection = True
         self.wfile.write(f"HTTP/1.1 200 -\r\nContent-Type: text/event-stream\r\n\r\n{events}".encode())
-        while reply.then != "drop" and not self.server.model.closing.wait(0.001 if reply.then == "babble" else 60):
-            self.wfile.write(_event({"choices": [{"delta": {"content": "and "}}]}).encode())
+        pause, delta = {"babble": (0.001, {"content": "and "}), "heartbeat": (0.1, {})}.get(reply.then, (600, {}))
+        while reply.then != "drop" and not self.server.model.closing.wait(pause):
+            self.wfile.write(_event({"choices": [{"delta": delta}]}).encode())
         return None
 
 

@@ -45,7 +45,7 @@ class Result:
 class User:
     def __init__(self, folder):
         self.folder, self.servers, self._started = Path(folder), [], []
-        self.env = {**os.environ, "PYTHONPATH": str(ROOT), "TMPDIR": str(folder)}
+        self.env = {**os.environ, "PYTHONPATH": str(ROOT), "TMPDIR": str(folder), "RIG_CLAIMS": str(folder)}
         self.env.pop("PYTHONDONTWRITEBYTECODE", None)  # or every start compiles rig again
         self.env |= {"RIG_TAU2_DATA": str(PINNED_DATA)} if PINNED_DATA.is_dir() else {}
 

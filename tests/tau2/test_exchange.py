@@ -172,3 +172,10 @@ def test_an_import_destroys_nothing_and_credits_no_silent_agent(rig):
     assert "is not empty" in rig("import", "results.json", "--out", "logs").error(2)
     assert mine.read_text() == "precious"
     assert rig("import", "results.json", "--json").json["outcomes"]["simulator_error"] == 1
+
+
+@pytest.mark.recordings
+def test_episodes_that_tau2_lost_are_not_free(rig):
+    imported(rig, "airline-opus46-ironshell.json.gz"), imported(rig, "airline-sonnet45-aide.json.gz", "runs/b")
+    lossy, whole = rig("compare", "a", "b", "--json").json["profiles"]
+    assert (lossy["per_correct_task"]["tokens"], lossy["on_frontier"], whole["on_frontier"]) == (None, None, True)
