@@ -75,16 +75,13 @@ class Worker:
 
     async def run(self, job: Json, ask: Ask | None = None, note: Note = lambda _: None) -> Any:
         """Do one job in a fork of its own, answering its model calls."""
-        async with self._starting:
-            if self._child is None or self._child.status is not None:
-                await self.start()
-        assert self._control
-        ours, theirs = socket.socketpair()
-        with theirs, suppress(OSError):  # a worker that has just died shows as the end of the channel
-            socket.send_fds(self._control, [b"."], [theirs.fileno()])
-        reader, writer = await asyncio.open_connection(sock=ours, limit=MAX_LINE_BYTES)
-        fork: psutil.Process | None = None
         try:
+            fork, reader, writer = await self._fork()
+        except EpisodeOver:  # the worker was dying, or no longer forks, through no fault of this job's
+            await self.stop()
+            fork, reader, writer = await self._fork()
+        try:
+            writer.write(json.dumps(job).encode() + b"\n")
             while True:
                 message = await self._receive(reader)
                 for each in message["notes"]:
@@ -93,21 +90,28 @@ class Worker:
                     return message["result"]
                 if "error" in message:
                     raise EpisodeOver(Outcome.GRADER_ERROR, _explained(message["error"]))
-                if "pid" in message:
-                    with suppress(psutil.Error):
-                        fork = psutil.Process(message["pid"])
-                    writer.write(json.dumps(job).encode() + b"\n")
-                else:
-                    assert ask
-                    reply = await ask(Request(**message["ask"]))
-                    writer.write(reply.model_dump_json(exclude={"reasoning"}).encode() + b"\n")
+                assert ask
+                reply = await ask(Request(**message["ask"]))
+                writer.write(reply.model_dump_json(exclude={"reasoning"}).encode() + b"\n")
         finally:
             writer.close()
-            if fork is None:
-                await self.stop()  # it no longer forks, so the next job starts a new one
-            else:
-                with suppress(psutil.Error):
-                    fork.kill()
+            with suppress(psutil.Error):
+                fork.kill()
+
+    async def _fork(self) -> tuple[psutil.Process, asyncio.StreamReader, asyncio.StreamWriter]:
+        async with self._starting:
+            if self._child is None or self._child.status is not None:
+                await self.start()
+        assert self._control
+        ours, theirs = socket.socketpair()
+        with theirs, suppress(OSError):  # a worker that has just died shows as the end of the channel
+            socket.send_fds(self._control, [b"."], [theirs.fileno()])
+        reader, writer = await asyncio.open_connection(sock=ours, limit=MAX_LINE_BYTES)
+        try:
+            return psutil.Process((await self._receive(reader))["pid"]), reader, writer
+        except (EpisodeOver, psutil.Error):
+            writer.close()
+            raise EpisodeOver(Outcome.GRADER_ERROR, "tau2's worker crashed", resumable=True) from None
 
     async def _receive(self, reader: asyncio.StreamReader) -> Json:
         try:
