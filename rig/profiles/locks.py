@@ -43,7 +43,8 @@ def changes(lock: Lock, facts: Json) -> str:
 
 
 def keep_first_lock(profile: Profile, lock: Lock) -> None:
-    if read_lock(profile) is None:
+    """A lock from an earlier rig gains the facts that it lacks, so that they are held from now on."""
+    if (before := read_lock(profile)) is None or lock.as_known_to(before).identity() != lock.identity():
         log.info("Pinned '%s' in %s", profile.name, write_lock(profile, lock))
 
 

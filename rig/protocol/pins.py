@@ -3,6 +3,13 @@
 from rig.protocol.chat import ROLES, Role
 from rig.protocol.record import Json, Record, digest
 
+# What the first release hashed. Changing either list would change the series of every stored run.
+_FIRST_FACTS = (
+    "engine", "version", "backend", "model", "context", "slots", "kv_type", "flash_attention", "gpu_layers", "layers",
+    "template", "template_has_tools", "prompt_cache", "default_sampling", "system_config",
+)  # fmt: skip
+_FIRST_BENCHMARK = ("suite", "domain", "engine_hash", "data_hash", "retrieval")
+
 
 class Effective(Record):
     """What a running server says of itself. None is unverified."""
@@ -22,6 +29,12 @@ class Effective(Record):
     prompt_cache: bool | None = None
     default_sampling: Json | None = None
     system_config: str | None = None  # the SHA-256 of a settings file that rig cannot keep from the server
+    build: str | None = None  # the version as people know it, like b9222; only a label
+    driver: str | None = None  # under Vulkan, where one card has several to choose from
+    files: tuple[str, ...] | None = None  # the SHA-256 of each file that `args` name
+
+    def identity(self) -> Json:
+        return self.pinned(_FIRST_FACTS, labels=["build"])
 
 
 class Lock(Record):
@@ -32,14 +45,18 @@ class Lock(Record):
     effective: Effective
 
     def identity(self) -> Json:
-        return self.model_dump(mode="json", exclude={"format", "profile"})
+        weights = None if self.weights is None else list(self.weights)
+        return {"weights": weights, "settings": self.settings, "effective": self.effective.identity()}
+
+    def as_known_to(self, earlier: "Lock") -> "Lock":
+        """This lock without the facts that the rig which wrote an earlier one did not record."""
+        unrecorded = Effective.model_fields.keys() - {*_FIRST_FACTS, *earlier.effective.model_fields_set}
+        return self.model_copy(update={"effective": self.effective.model_copy(update=dict.fromkeys(unrecorded))})
 
     def unverified(self) -> list[str]:
-        facts = {
-            "weights": self.weights,
-            **self.effective.model_dump(exclude={"model", "layers", "template_has_tools", "system_config"}),
-        }
-        return [name for name, value in facts.items() if value is None]
+        optional = ("model", "layers", "template_has_tools", "system_config")
+        facts = {"weights": self.weights, **self.effective.identity()}
+        return [name for name, value in facts.items() if value is None and name not in optional]
 
 
 class Benchmark(Record):
@@ -54,7 +71,7 @@ class Benchmark(Record):
     writes: tuple[str, ...] | None = None  # the tools that change something
 
     def identity(self) -> Json:
-        return self.model_dump(mode="json", exclude={"source", "engine", "caveats", "writes"})
+        return self.pinned(_FIRST_BENCHMARK, labels=("source", "engine", "caveats", "writes"))
 
 
 class Pins(Record):
@@ -74,6 +91,12 @@ class Pins(Record):
 
     def locks(self) -> dict[Role, Lock]:
         return {role: lock for role in ROLES if (lock := getattr(self, role))}
+
+    def as_known_to(self, earlier: "Pins") -> "Pins":
+        before = earlier.locks()
+        return self.model_copy(
+            update={role: lock.as_known_to(before[role]) for role, lock in self.locks().items() if role in before}
+        )
 
     def identity(self) -> Json:
         return {

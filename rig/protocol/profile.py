@@ -21,6 +21,15 @@ from rig.protocol.record import Json, Record
 from rig.protocol.units import parse_duration, parse_tokens
 
 _LABELS = ("name", "source", "description", "note", "run")
+_PLACES = ("binary", "url", "api_key_env", "weights", "file", "revision", "template", "devices")
+# What the first release hashed. Changing either list would change the series of every stored run.
+_FIRST_SETTINGS = (
+    "engine", "model", "quant", "convert", "context", "slots", "kv_type", "flash_attention", "gpu_layers",
+    "tensor_parallel", "mmap", "prompt_cache", "speculation", "tool_parser", "reasoning_parser", "args", "env",
+)  # fmt: skip
+_FIRST_SAMPLING = (
+    "temperature", "top_p", "top_k", "min_p", "presence_penalty", "thinking", "reasoning_effort", "max_tokens",
+)  # fmt: skip
 _SECRET_NAME = re.compile(r"api[-_]?key|secret|password|(^|[-_])(hf|auth|access|hub)[-_]token", re.IGNORECASE)
 
 
@@ -62,6 +71,7 @@ class Sampling(Record):
     thinking: bool | None = None
     reasoning_effort: Keyword | None = None
     max_tokens: Tokens = 16384
+    send_reasoning: bool = False  # whether the role's earlier thinking goes back with its messages
 
 
 class RunOptions(Record):
@@ -173,8 +183,8 @@ class Profile(Record):
 
     def settings(self) -> Json:
         """All that can change a reply. Files count by their hashes, not by where they are."""
-        places = {"binary", "url", "api_key_env", "weights", "file", "revision", "template", "devices"}
-        return self.model_dump(mode="json", exclude={*_LABELS, *places})
+        sampling = {role: self.sampling(role).pinned(_FIRST_SAMPLING) for role in ROLES}
+        return self.pinned(_FIRST_SETTINGS, labels=(*_LABELS, *_PLACES, *ROLES)) | sampling
 
 
 def is_greedy(profiles: Mapping[Role, Profile]) -> bool:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
@@ -12,6 +12,15 @@ Json = dict[str, Any]
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
+
+    def pinned(self, first_release: Collection[str], labels: Collection[str] = ()) -> Json:
+        """The fields that a series is hashed from. One added later counts only once it leaves its default."""
+        defaults = {name: field.default for name, field in type(self).model_fields.items()}
+        return {
+            name: value
+            for name, value in self.model_dump(mode="json", exclude=set(labels)).items()
+            if name in first_release or getattr(self, name) != defaults[name]
+        }
 
 
 def digest(value: object) -> str:

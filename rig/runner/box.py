@@ -105,7 +105,8 @@ class LocalBox:
                 check_settings(server, needs_tools=role == "agent")
             check_slots(server.profile, options.concurrency, server.effective.slots)
             if role in seating.holds:
-                seating.holds[role].check(fleet.locks()[role].identity())
+                hold = seating.holds[role]
+                hold.check(fleet.locks()[role].as_known_to(hold.lock).identity())
         if seating.setup.checked and place not in self._preflights:
             self._preflights[place] = await self._rehearse(fleet)
         sitting = Sitting(

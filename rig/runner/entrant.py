@@ -84,7 +84,8 @@ class Entrant:
             self._create(plan, arrival)
         if not self.is_open:
             self.journal, self.is_open = self._files.enter_context(self.folder.writing()), True
-        refuse_changed_pins(self.run.manifest.pins.identity(), arrival.pins.identity())
+        pinned = self.run.manifest.pins
+        refuse_changed_pins(pinned.identity(), arrival.pins.as_known_to(pinned).identity())
         self.extend(plan.tasks[:1] if self._probe else plan.tasks, 1 if self._probe else plan.trials)
         self.record(arrival.sitting.model_copy(update={"deadline": deadline, "command": ("rig", *sys.argv[1:])}))
 
