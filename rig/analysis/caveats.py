@@ -54,6 +54,11 @@ def caveats(run: Run, score: Score, total: Tally, usages: Sequence[Usage]) -> It
         )
     if total.truncated:
         yield f"{total.truncated} of {plural(total.calls, 'call')} ended at the token cap or the context's end."
+    if _forgot_its_reasoning(run):
+        yield (
+            "The agent's earlier reasoning was not sent back to it, as in tau2. Some models are trained to see it: set"
+            " send_reasoning = true under [agent]."
+        )
     found = marks(total, usages)
     if "leaked_markup" in found:
         yield f"{plural(total.leaks, 'call')} left tool or thinking markup in the text. Check the profile's parsers."
@@ -81,3 +86,11 @@ def caveats(run: Run, score: Score, total: Tally, usages: Sequence[Usage]) -> It
     )
     if run.profile.note:
         yield run.profile.note
+
+
+def _forgot_its_reasoning(run: Run) -> bool:
+    if run.profile.agent.send_reasoning or run.manifest.is_imported:
+        return False
+    agents = (episode.tally("agent") for episode in run.episodes.values())
+    # Apart from a leak, a count is missing only where there was thinking to count.
+    return any(each.answers > 1 and (each.reasoning.known or each.reasoning.missing > each.leaks) for each in agents)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -34,6 +35,15 @@ class Request:
     @property
     def fingerprint(self) -> str:
         return hashlib.sha256(self.encoded).hexdigest()[:16]
+
+    def with_reasoning(self, thoughts: Sequence[str | None]) -> "Request":
+        """`thoughts` belong to the last of the role's messages: any before those were scripted."""
+        messages = list(self.messages)
+        own = [place for place, message in enumerate(messages) if message["role"] == "assistant"]
+        for place, thought in zip(reversed(own), reversed(thoughts), strict=False):
+            if thought:  # llama.cpp and SGLang read the first key, vLLM and Ollama the second
+                messages[place] = messages[place] | {"reasoning_content": thought, "reasoning": thought}
+        return Request(self.role, messages, self.tools)
 
 
 class ToolCall(Record):

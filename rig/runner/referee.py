@@ -124,13 +124,15 @@ class _Referee:
         self._conversation.append(message)
 
     async def _ask(self, request: Request) -> Reply:
+        fleet, role = self._table.caller.fleet, request.role
+        if fleet.profiles[role].sampling(role).send_reasoning:
+            request = request.with_reasoning([each.reasoning for each in self._conversation if each.speaker == role])
         if self._replay:
             call = self._replay.popleft()
             if not isinstance(call, Call) or call.request != request.fingerprint:
                 raise _Diverged(f"request {self._turns + 1} differs from the journal's")
         else:
             call = await self._ask_the_server(request)
-        fleet, role = self._table.caller.fleet, request.role
         context = fleet.by_role[role].effective.context or fleet.profiles[role].context
         raise_for_fault(call, context, fleet.profiles[role].sampling(role).max_tokens)
         if message := as_message(call):

@@ -37,7 +37,7 @@ class Exchange:
 
     def __init__(self, server: Server, request: Request, sampling: Sampling, seed: int) -> None:
         self._server, self._request, self._sampling = server, request, sampling
-        self._body = server.engine.adapt(_body(server, request, sampling, seed))
+        self._body = request_body(server, request, sampling, seed)
         self.stream = Stream()
 
     async def send(self, patience: Patience) -> Call:
@@ -117,11 +117,11 @@ class Exchange:
         return meter.model_copy(update=update)
 
 
-def _body(server: Server, request: Request, sampling: Sampling, seed: int) -> Json:
+def request_body(server: Server, request: Request, sampling: Sampling, seed: int) -> Json:
     body: Json = {
         "model": server.model,
         "messages": request.messages,
-        **sampling.model_dump(exclude={"thinking"}, exclude_none=True),
+        **sampling.model_dump(exclude={"thinking", "send_reasoning"}, exclude_none=True),
         "seed": seed,
         "stream": True,
         "stream_options": {"include_usage": True},
@@ -134,4 +134,6 @@ def _body(server: Server, request: Request, sampling: Sampling, seed: int) -> Js
     # A local proxy may hide llama.cpp; a hosted API would reject these.
     if engine == "llama.cpp" or (engine is None and server.api.is_local):
         body |= {"timings_per_token": True, "return_progress": True}
-    return body
+    if sampling.reasoning_effort and (engine or server.api.is_local):  # llama-server reads it only from here
+        body.setdefault("chat_template_kwargs", {})["reasoning_effort"] = sampling.reasoning_effort
+    return server.engine.adapt(body)
