@@ -29,6 +29,20 @@ class Manifest(Record):
     def is_imported(self) -> bool:
         return self.pins.origin is not None
 
+    def shares_model_with(self, other: "Manifest") -> bool:
+        """Whether both runs' episodes are evidence about the same models under the same settings.
+
+        A series cannot tell apart two servers that reveal nothing but one model name.
+        """
+        return self.pins.series == other.pins.series and self._unverified_servers() == other._unverified_servers()
+
+    def _unverified_servers(self) -> dict[Role, tuple[str, str | None]]:
+        return {
+            role: (lock.profile, profile.url if (profile := self.profiles.get(role)) else None)
+            for role, lock in self.pins.locks().items()
+            if lock.weights is None
+        }
+
 
 class Contest(Record):
     """The rules of a comparison that `rig run` plays. Each profile's run is an ordinary one."""
