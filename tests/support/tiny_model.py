@@ -18,16 +18,22 @@ def smoke_checkpoint():
     return weights.path
 
 
-def write_tiny_model(path, hybrid=False, context=8192):
+def begin_model(path, architecture, layers, context):
+    """A writer that has the shape and the tokenizer, and waits for its tensors."""
     source = smoke_checkpoint()
     config = json.loads((source / "config.json").read_bytes())
-    config |= {"hidden_size": WIDTH, "intermediate_size": WIDTH, "num_hidden_layers": LAYERS}
+    config |= {"hidden_size": WIDTH, "intermediate_size": WIDTH, "num_hidden_layers": layers}
     config |= {"num_attention_heads": 1, "num_key_value_heads": 1}
     config |= {"max_position_embeddings": context}
-    writer = gguf.GGUFWriter(path, "qwen35" if hybrid else "llama")
+    writer = gguf.GGUFWriter(path, architecture)
     writer.add_file_type(gguf.LlamaFileType.ALL_F32)
     convert.add_shape(writer, config)
     convert.add_tokenizer(writer, source, config)
+    return writer, config
+
+
+def write_tiny_model(path, hybrid=False, context=8192):
+    writer, config = begin_model(path, "qwen35" if hybrid else "llama", LAYERS, context)
     square, row = (WIDTH, WIDTH), (WIDTH,)
     attention = dict.fromkeys(["attn_q", "attn_k", "attn_v", "attn_output"], square)
     feed_forward = dict.fromkeys(["ffn_gate", "ffn_up", "ffn_down"], square) | {"attn_norm": row}
