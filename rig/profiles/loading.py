@@ -1,7 +1,9 @@
 """Profiles from TOML files, each laid over the one that it extends."""
 
+from itertools import pairwise
 from pathlib import Path
 
+from rig.profiles.secrets import holds_secret
 from rig.protocol.errors import BadInput, choices
 from rig.protocol.profile import Profile
 from rig.protocol.record import Json
@@ -54,7 +56,9 @@ def _resolved(path: Path, children: list[Path]) -> Json:
         raise BadInput(f"{path}: extends must be the name or path of one profile.")
     if "name" in own:
         raise BadInput(f"{path}: a profile takes its name from its file. Remove the `name` key.")
-    validate(Profile, {**own, "name": path.stem}, path)  # here, so that an error names the file that has it
+    if "like" in own:
+        raise BadInput(f"{path}: a file takes another profile's settings with `extends`. Rename the `like` key.")
+    _refuse_secrets(validate(Profile, {**own, "name": path.stem}, path), path)  # here, so as to name the file
     _anchor_paths(own, path.parent)
     if parent is None:
         return own
@@ -65,6 +69,17 @@ def _resolved(path: Path, children: list[Path]) -> Json:
     for key, value in own.items():
         merged[key] = {**merged.get(key, {}), **value} if isinstance(value, dict) else value
     return merged
+
+
+def _refuse_secrets(profile: Profile, path: Path) -> None:
+    joined = [word.partition("=")[::2] for word in profile.args if word.startswith("-") and "=" in word]
+    apart = [(flag if flag.startswith("-") else "", value) for flag, value in pairwise(["", *profile.args, ""])]
+    for key, pairs in (("args", [*joined, *apart]), ("env", profile.env.items())):
+        if any(holds_secret(name, value) for name, value in pairs):
+            raise BadInput(
+                f"{path}: {key}: profiles are stored with the run, so they may hold no key or token. Remove it; for"
+                " downloads, export HF_TOKEN."
+            )
 
 
 def _anchor_paths(table: Json, folder: Path) -> None:

@@ -62,12 +62,9 @@ class Hold:
 
 
 def held_by_file(profile: Profile) -> Hold | None:
-    command = [
-        "rig",
-        "pin",
-        profile.source or profile.name,
-        *(["--weights", profile.weights] if profile.weights else []),
-    ]
+    command = ["rig", "pin", profile.source or profile.name]
+    command += ["--like", profile.like] if profile.like else []
+    command += ["--weights", profile.weights] if profile.weights and profile.weights != profile.source else []
     remedy = f"Undo the change, or accept it and start a new series with: {shlex.join(command)}"
     lock = read_lock(profile)
     return Hold(lock, f"Profile '{profile.name}' has drifted from {lock_path(profile)}", remedy) if lock else None

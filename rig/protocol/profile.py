@@ -20,7 +20,7 @@ from rig.protocol.chat import ROLES, Role
 from rig.protocol.record import Json, Record
 from rig.protocol.units import parse_duration, parse_tokens
 
-_LABELS = ("name", "source", "description", "note", "run")
+_LABELS = ("name", "source", "like", "description", "note", "run")
 _PLACES = ("binary", "url", "api_key_env", "weights", "file", "revision", "template", "devices")
 # What the first release hashed. Changing either list would change the series of every stored run.
 _FIRST_SETTINGS = (
@@ -30,7 +30,6 @@ _FIRST_SETTINGS = (
 _FIRST_SAMPLING = (
     "temperature", "top_p", "top_k", "min_p", "presence_penalty", "thinking", "reasoning_effort", "max_tokens",
 )  # fmt: skip
-_SECRET_NAME = re.compile(r"api[-_]?key|secret|password|(^|[-_])(hf|auth|access|hub)[-_]token", re.IGNORECASE)
 
 
 def _lowered(value: object) -> object:
@@ -41,6 +40,13 @@ def _layers(value: object) -> object:
     if not re.fullmatch(r"all|[0-9]+", str(_lowered(value))):
         raise ValueError('give a number of layers, or "all"')
     return _lowered(value)
+
+
+def _kv_type(text: str) -> str:
+    types = [part.strip() for part in text.split("/")]
+    if len(types) > 2 or not all(types):
+        raise ValueError('give one type, like "q8_0", or the types of K and V, like "q8_0/q4_0"')
+    return "/".join(dict.fromkeys(types))
 
 
 def _checked_duration(text: object) -> object:
@@ -97,6 +103,7 @@ class RunOptions(Record):
 class Profile(Record):
     name: str
     source: str | None = None  # the name or path that found it
+    like: str | None = None  # for weights without a profile: the one that lent its settings
     description: str = ""
     note: str = ""  # printed under every result
 
@@ -114,7 +121,7 @@ class Profile(Record):
 
     context: Tokens | None = None  # of each slot
     slots: PositiveInt = 1
-    kv_type: Keyword = "f16"
+    kv_type: Annotated[Keyword, AfterValidator(_kv_type)] = "f16"
     flash_attention: bool = True
     gpu_layers: Annotated[NonNegativeInt | Literal["all"], BeforeValidator(_layers)] = "all"
     devices: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)] | None = None
@@ -153,13 +160,6 @@ class Profile(Record):
             raise ValueError("give the upper-case name of an environment variable, never the key itself")
         return name
 
-    @field_validator("args", "env")
-    @classmethod
-    def _no_secrets(cls, names: tuple[str, ...] | dict[str, str]) -> tuple[str, ...] | dict[str, str]:
-        if any(_SECRET_NAME.search(name.partition("=")[0]) for name in names):
-            raise ValueError("profiles are stored with the run, so they may hold no key or token; remove it")
-        return names
-
     @model_serializer(mode="wrap")
     def _only_what_is_true(self, serialize: SerializerFunctionWrapHandler) -> Json:
         """rig sets nothing on an attached server, so the defaults for launching one would be false claims."""
@@ -173,6 +173,11 @@ class Profile(Record):
     @property
     def wants_gpu(self) -> bool:
         return not self.is_attached and self.gpu_layers != 0
+
+    @property
+    def kv_types(self) -> tuple[str, str]:
+        keys, _, values = self.kv_type.partition("/")
+        return keys, values or keys
 
     def sampling(self, role: Role) -> Sampling:
         return {"agent": self.agent, "user": self.user, "judge": self.judge}[role]

@@ -17,7 +17,7 @@ from rig.runner.night import suite_of, this_box
 from rig.runner.order import choose_tasks
 from rig.runner.setup import Setup
 from rig.servers.engines import ENGINES
-from rig.servers.engines.base import LaunchedEngine
+from rig.servers.engines.launched import LaunchedEngine
 from rig.servers.fleet import Fleet, claiming
 from rig.servers.preflight import check_disk, check_settings
 from rig.store.folder import RunFolder

@@ -15,7 +15,7 @@ from rig.protocol.pins import Lock
 from rig.protocol.profile import Profile
 from rig.protocol.record import digest
 from rig.servers.engines import engine_for
-from rig.servers.engines.base import LaunchedEngine
+from rig.servers.engines.launched import LaunchedEngine
 from rig.servers.footprint import Footprint, check_fit
 from rig.servers.launched import MEMORY_BACK_SECONDS, LaunchedServer
 from rig.servers.server import AttachedServer, Server

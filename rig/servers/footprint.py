@@ -1,5 +1,6 @@
 """How much memory a model needs, and whether the box has it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,19 +11,13 @@ from rig.protocol.errors import RigError
 from rig.protocol.profile import Profile
 from rig.protocol.record import Json
 from rig.protocol.units import size
+from rig.servers.flags import parse_flags
 from rig.servers.weights import Weights
 
-_KV_BYTES = {
-    "f32": 4,
-    "q8_0": 34 / 32,
-    "q5_1": 24 / 32,
-    "q5_0": 22 / 32,
-    "q4_1": 20 / 32,
-    "q4_0": 18 / 32,
-    "iq4_nl": 18 / 32,
-}
-# With these, some weights stay in system memory, and only the server knows which.
-_SPLITTING_FLAGS = {"-ot", "--override-tensor", "-cmoe", "--cpu-moe", "-ncmoe", "--n-cpu-moe", "--cpu-offload-gb"}
+# With these flags, some of the model is kept elsewhere than on the GPUs, and only the server knows how much.
+_PLACES_TENSORS = re.compile(
+    r"-(ot|n?cmoe|ncffn|nkvo)|--(override-tensor|(n-)?cpu-(moe|ffn)|rpc|no-kv-offload|(cpu-)?offload-.*)"
+)
 CHECKPOINTS = 32  # of recurrent state, which llama-server keeps for each conversation
 
 
@@ -39,8 +34,9 @@ class Footprint:
         layers, kv_values, state = (_gguf_shape if "general.architecture" in weights.shape else _config_shape)(
             weights.shape
         )
-        value_bytes = 1 if profile.kv_type.startswith("fp8") else _KV_BYTES.get(profile.kv_type, 2)
-        if _SPLITTING_FLAGS & {arg.partition("=")[0] for arg in profile.args}:
+        value_bytes = sum(map(_value_bytes, profile.kv_types)) / 2
+        spills = "GGML_CUDA_ENABLE_UNIFIED_MEMORY" in profile.env
+        if spills or any(_PLACES_TENSORS.fullmatch(flag.name) for flag in parse_flags(profile.args)):
             on_gpu = None
         elif isinstance(profile.gpu_layers, int) and profile.gpu_layers:
             on_gpu = min(1.0, profile.gpu_layers / (layers + 1)) if layers else None
@@ -56,6 +52,12 @@ class Footprint:
     def prompt_cache(self) -> int:
         """Room for an agent's and a simulator's conversation in every slot."""
         return 2 * self.profile.slots * (self.kv + CHECKPOINTS * self.state)
+
+
+def _value_bytes(kv_type: str) -> float:
+    """The first number in a type's name is its bits. ggml's quantized types add a scale to every 32 values."""
+    bits = re.search(r"\d+", kv_type)
+    return (int(bits[0]) + 0.5 * bool(re.match(r"i?q\d", kv_type))) / 8 if bits else 2
 
 
 def _gguf_shape(header: Json) -> tuple[int, float, int]:

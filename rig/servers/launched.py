@@ -17,10 +17,13 @@ from rig.hardware.host import process_trees
 from rig.protocol.errors import RigError
 from rig.protocol.units import duration, size
 from rig.servers.api import Api
-from rig.servers.engines.base import LaunchedEngine
+from rig.servers.engines.launched import LaunchedEngine
 from rig.servers.footprint import free_memory
+from rig.servers.help import ASK_SECONDS
 from rig.servers.server import FREE_SLOT_SECONDS, LOAD_STALL_SECONDS, Server, ServerDown
 from rig.servers.weights import Weights
+from rig.system.containers import Contained
+from rig.system.files import remembered_sha256
 from rig.system.places import cache
 from rig.system.processes import Child, inherited, last_lines
 from rig.system.tasks import in_background
@@ -33,18 +36,20 @@ _TROUBLE = re.compile(r"^[\d.]+ E |error\b|failed|out of memory|assert|exception
 class LaunchedServer(Server):
     engine: LaunchedEngine
     weights: Weights
+    warnings: tuple[str, ...] = ()
 
     def __init__(self, engine: LaunchedEngine, gpus: Sequence[Gpu], stall_timeout: float | None) -> None:
         super().__init__(engine, stall_timeout)
         self.gpus = devices_for(self.profile, gpus)
         self._child: Child | None = None
+        self._contained: Contained | None = None
         self._clients = AsyncExitStack()
         self._free_before: int | None = None
 
     async def find(self) -> None:
-        """Find the weights and the program. Nothing large is downloaded yet."""
+        """Find the program and the weights. No weights are downloaded yet, unless they must be converted."""
+        await self.engine.install([gpu.info for gpu in self.gpus], max(self.stall_timeout or ASK_SECONDS, 10))
         self.weights = await in_background(self.engine.find_weights)
-        await self.engine.install([gpu.info for gpu in self.gpus])
 
     async def fetch(self) -> None:
         await in_background(self.weights.fetch)
@@ -65,20 +70,30 @@ class LaunchedServer(Server):
         self.api = Api(f"http://127.0.0.1:{port}/v1")
         self._clients.push_async_callback(self.api.http.aclose)
         env = inherited() | self.engine.environment() | settings
+        files = await in_background(lambda: tuple(map(remembered_sha256, self.engine.files())))
         self._child = child = Child(command, env, self._log_file, cwd=cache("empty"))
         self.pid = child.pid
-        await self._wait_until_loaded(child)
-        self._running = await self.engine.inspect(self.api, child.output())
+        await self._wait_until_loaded(child, command[len(self.engine.program) : command.index("--port") + 2])
+        found = await self.engine.inspect(self.api, child.output())
+        self._running = found.model_copy(update={"files": files or None})
+        self.warnings = tuple(self.engine.warnings(child.output()))
 
     async def confirm_unchanged(self) -> None:
         self._refuse_change(self._running)
 
     async def stop(self) -> None:
-        if self._child is None:
-            return
-        child, self._child, self.pid = self._child, None, None
-        await child.stop()
+        await self._end_processes()
+        self._child = self.pid = None
         await self._clients.aclose()
+
+    async def _end_processes(self) -> None:
+        contained, self._contained = self._contained, None
+        try:
+            if self._child:
+                await self._child.stop()
+        finally:
+            if contained:
+                await contained.stop()
 
     def log_length(self) -> int:
         return self._log_file.stat().st_size
@@ -99,19 +114,21 @@ class LaunchedServer(Server):
         response = await self.api.get(self.engine.health_path)
         return response is not None and response.is_success
 
-    async def _wait_until_loaded(self, child: Child) -> None:
+    async def _wait_until_loaded(self, child: Child, words: list[str]) -> None:
         stall = self.stall_timeout or LOAD_STALL_SECONDS
         began = moved = reported = time.monotonic()
-        best = (0, 0, 0, 0)
-        while not await self._is_healthy():
+        best = [0, 0, 0, 0]
+        while True:
+            is_loaded = await self._is_healthy()
+            self._contained = self._contained or Contained.find(child, words)
+            self.pid = (self._contained or child).pid
+            if is_loaded:
+                return
             if child.status is not None:
                 raise self._failure(f"exited with status {child.status} while loading", child)
             now, marks = time.monotonic(), self._progress(child)
             if any(mark > most for mark, most in zip(marks, best, strict=True)):
-                moved, best = (
-                    now,
-                    (max(marks[0], best[0]), max(marks[1], best[1]), max(marks[2], best[2]), max(marks[3], best[3])),
-                )
+                moved, best = now, [max(both) for both in zip(marks, best, strict=True)]
             if now - moved > stall:
                 raise self._failure(
                     f"made no progress for {duration(stall)} while loading",
@@ -126,7 +143,7 @@ class LaunchedServer(Server):
     def _progress(self, child: Child) -> tuple[int, int, int, int]:
         """Signs of loading. CPU time is not one: a stuck load spins."""
         resident = read = 0
-        for process in process_trees([child.pid]):
+        for process in process_trees([self.pid or child.pid]):
             with suppress(psutil.Error, AttributeError):
                 resident += process.memory_info().rss
                 read += process.io_counters().read_bytes
@@ -137,7 +154,7 @@ class LaunchedServer(Server):
         said = len("".join(set(re.sub(r"\d+", "", child.output()).splitlines())))
         return resident >> 22, read >> 22, on_gpu >> 22, said
 
-    def _failure(self, what: str, child: Child, remedy: str = "Mend that") -> RigError:
+    def _failure(self, what: str, child: Child, remedy: str = "Correct the profile or the program") -> RigError:
         output = child.output()
         trouble = list(dict.fromkeys(line for line in output.splitlines()[-200:] if _TROUBLE.search(line)))
         # llama.cpp gives the cause first, and then its consequences; Python gives it last.
@@ -151,10 +168,7 @@ class LaunchedServer(Server):
         cause = "it stalled twice on one call" if suspect else await self._ailment()
         if cause:
             log.warning("Restarting the server of '%s': %s", self.profile.name, cause)
-            if self._child:
-                await (
-                    self._child.stop()
-                )  # its client stays open, so that other episodes' calls fail as transport faults
+            await self._end_processes()  # its client stays open, so that other episodes' calls fail in transport
             await self.memory_is_back()
             try:
                 if await in_background(self.weights.hashes) != self.weight_hashes:

@@ -85,10 +85,10 @@ class Child:
         return False
 
 
-async def run(command: Sequence[str], env: Mapping[str, str]) -> tuple[int, str]:
+async def run(command: Sequence[str], env: Mapping[str, str], cwd: Path | None = None) -> tuple[int, str]:
     """Run a command to its end, and return its status and output."""
     with tempfile.NamedTemporaryFile(prefix="rig-") as log:
-        child = Child(command, env, Path(log.name))
+        child = Child(command, env, Path(log.name), cwd=cwd)
         try:
             while (status := child.status) is None:
                 await asyncio.sleep(0.01)

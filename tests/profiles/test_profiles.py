@@ -74,7 +74,26 @@ def test_a_file_as_people_save_and_type_it_is_the_same_profile(load, monkeypatch
         ('model = "m"', "set `context`"),
         ("context = 1\nkv_type = 'q8_0'\nflash_attention = false", "needs flash attention"),
         ("context = 1\ntool_parser = 'hermes'", "cannot honour `tool_parser`"),
-        ("context = 1\nargs = ['--host=0.0.0.0']", "rig sets --host itself"),
+        ("context = 1\nargs = ['--host=0.0.0.0']", "remove --host from `args`"),
+        ("context = 1\nargs = ['-lm', 'none']", "remove -lm from `args`, and set `mmap`"),
+        ("context = 1\nargs = ['--load_mode', 'dio']", "Set mmap = false"),
+        ("context = 1\nargs = ['--no-jinja']", "set `template`"),
+        ("context = 1\nargs = ['--chat-template', 'chatml']", "with `template`"),
+        ("context = 1\nargs = ['--fit', 'on']", "Set `context` and `gpu_layers`"),
+        ("context = 1\nargs = ['-dev', 'CUDA1']", "set `devices`"),
+        ("context = 1\nargs = ['-sm', 'tensor']", "set `tensor_parallel`"),
+        ("context = 1\ntensor_parallel = 2\nargs = ['-sm', 'row']", "contradicts `tensor_parallel`"),
+        ("context = 1\nargs = ['--log-jsonl']", "reads the server's settings from its log"),
+        ("context = 1\nargs = ['--no-cache-prompt']", "set `prompt_cache`"),
+        ("context = 1\nargs = ['--connect']", "opens the server"),
+        ("context = 1\nreasoning_parser = 'deepseek'\nargs = ['--reasoning-format', 'none']", "contradicts"),
+        ("engine = 'vllm'\ncontext = 1\nargs = ['--max_model_len=2']", "set `context`"),
+        ("kv_type = 'q8_0/q4_0/f16'", 'like "q8_0/q4_0"'),
+        ("args = ['-hft', 'SECRET']", "no key or token"),
+        ("args = ['--hf_token=SECRET']", "no key or token"),
+        ("args = ['--rpc', 'http://me:SECRET@host']", "no key or token"),
+        ("env.GITHUB_TOKEN = 'SECRET'", "no key or token"),
+        ("env.MINE = 'hf_SECRETSECRETSECRETSECRET'", "no key or token"),
         ("context = 1\nargs = ['-ub 512']", "an item of its own"),
         ("engine = 'vllm'\ncontext = 1\nmmap = false", "cannot honour `mmap`"),
         ("engine = 'vllm'\ncontext = 1\nkv_type = 'q8_0'", "has no kv_type 'q8_0'"),
@@ -93,6 +112,12 @@ def test_a_bad_profile_names_the_cause_and_no_secret(load, text, says):
     with pytest.raises(BadInput) as error:
         engine_for(load(text))
     assert says in str(error.value) and "mine" in str(error.value) and "SECRET" not in str(error.value)
+
+
+def test_arguments_that_make_no_key_untrue_are_kept(load):
+    args = "-sm row -lm mlock --fit off --jinja --top-k 20 --metrics --n_cpu_moe 4 --max-num-batched-tokens 8"
+    env = "env = {TOKENIZERS_PARALLELISM = 'false', VLLM_QUANT_PER_TOKEN = 1}"
+    assert engine_for(load(f"context = 1\nmmap = false\nargs = {args.split()}\n{env}")).profile.args == (*args.split(),)
 
 
 def test_the_list_survives_a_broken_profile_and_doctor_says_what_is_missing(rig):

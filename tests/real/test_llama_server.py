@@ -12,6 +12,7 @@ from rig.protocol.chat import Request
 from rig.protocol.profile import Sampling
 from rig.servers.client import Exchange, Patience
 from rig.servers.fleet import Fleet
+from tests.support.builds import pinned_server
 from tests.support.user import ROOT, eventually
 
 RUN = ("run", "--profile", "model", "--out", "runs/a", "--json")
@@ -113,7 +114,9 @@ def test_a_server_that_dies_at_start_is_quoted(rig, tiny):
 def test_a_load_that_stops_progressing_is_an_error(rig, tiny):
     tiny()
     stuck = rig.write(
-        "stuck", "#!/bin/sh\n(trap '' TERM; sleep 600) &\nwhile :; do echo waiting $(date +%N); sleep 0.1; done"
+        "stuck",
+        f"#!/bin/sh\ncase $1 in --help|--version) exec {pinned_server()} $1;; esac\n"
+        "(trap '' TERM; sleep 600) &\nwhile :; do echo waiting $(date +%N); sleep 0.1; done",
     )
     stuck.chmod(0o755)
     rig.env["RIG_LLAMA_SERVER"] = str(stuck)

@@ -5,11 +5,11 @@ from typing import ClassVar
 
 from rig.protocol.pins import Effective
 from rig.protocol.profile import Profile
-from rig.servers.engines.base import LaunchedEngine
+from rig.servers.engines.launched import LaunchedEngine
 from rig.servers.weights import Weights, find_gguf
 
-KV_TYPES = ("f32", "f16", "bf16", "q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1")
 GPU_BACKENDS = r"CUDA|ROCm|Vulkan|SYCL|Metal|MTL"
+_IN_SYSTEM_MEMORY = re.compile(r"CPU|AMX|BLAS|.*_Host", re.IGNORECASE)
 
 
 class GgmlEngine(LaunchedEngine):
@@ -20,8 +20,7 @@ class GgmlEngine(LaunchedEngine):
 
     def __init__(self, profile: Profile) -> None:
         super().__init__(profile)
-        self.require_among("kv_type", KV_TYPES)
-        if "q" in profile.kv_type and not profile.flash_attention:
+        if "q" in profile.kv_types[1] and not profile.flash_attention:
             self.refuse("a quantized KV cache needs flash attention. Set flash_attention = true")
 
     def find_weights(self) -> Weights:
@@ -43,10 +42,10 @@ def from_load_log(log: str) -> dict[str, object]:
         facts["flash_attention"] = flash[1] in ("enabled", "1")
     if buffers := re.findall(r"(\S+) model buffer size", log):
         on_gpu = {match[1] for name in buffers if (match := re.match(rf"({GPU_BACKENDS})(?!_Host)", name))}
-        facts["backend"] = "+".join(sorted(on_gpu)) or "CPU"
         offloaded = re.search(r"offloaded (\d+)/(\d+) layers", log)
-        if not on_gpu:  # a build can report layers as offloaded with no card to put them on
-            facts["gpu_layers"] = 0
-        elif offloaded:
-            facts |= {"gpu_layers": int(offloaded[1]), "layers": int(offloaded[2])}
+        if all(map(_IN_SYSTEM_MEMORY.match, buffers)):  # a build can report layers as offloaded with no card for them
+            facts |= {"backend": "CPU", "gpu_layers": 0}
+        else:  # a buffer of another kind, like Meta() for split tensors, leaves the backend unverified
+            facts["backend"] = "+".join(sorted(on_gpu)) or None
+            facts |= {"gpu_layers": int(offloaded[1]), "layers": int(offloaded[2])} if offloaded else {}
     return facts

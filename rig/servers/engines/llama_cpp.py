@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,10 +12,13 @@ from rig.hardware.devices import DRIVER_PREFIXES
 from rig.protocol.errors import RigError
 from rig.protocol.hardware import GpuInfo
 from rig.protocol.pins import Effective
-from rig.protocol.record import Record
+from rig.protocol.record import Json, Record
 from rig.servers.api import Api
+from rig.servers.engines import llama_cpp_flags
 from rig.servers.engines.ggml import GPU_BACKENDS, GgmlEngine, from_load_log
+from rig.servers.flags import Flag
 from rig.servers.footprint import Footprint
+from rig.servers.help import ask
 from rig.servers.weights import Weights
 from rig.system import processes
 from rig.system.environments import NoSuchPackage, conda_environment
@@ -23,6 +26,7 @@ from rig.system.files import read_toml, sha256, validate
 from rig.system.places import cache, named
 
 DEFAULT_CACHE_BYTES = 8 * 2**30
+_FIRST_BUILD = 1000
 SYSTEM_CONFIG = Path("/etc/llama.cpp/config.ini")
 
 
@@ -36,39 +40,37 @@ class LlamaCpp(GgmlEngine):
     name = "llama.cpp"
     variable = "RIG_LLAMA_SERVER"
     honours = (*GgmlEngine.shared_keys, "slots", "tensor_parallel", "speculation", "template", "reasoning_parser")
-    reserved_args = (
-        *("-m", "--model", "-hf", "--hf-repo", "-mu", "--model-url", "--host", "--port", "-c", "--ctx-size", "-np"),
-        *(
-            "--parallel",
-            "-ctk",
-            "--cache-type-k",
-            "-ctv",
-            "--cache-type-v",
-            "-fa",
-            "--flash-attn",
-            "-ngl",
-            "--gpu-layers",
-        ),
-        *(
-            "--n-gpu-layers",
-            "--chat-template-file",
-            "--no-mmap",
-            "--spec-type",
-            "-lv",
-            "--verbosity",
-            "--log-verbosity",
-        ),
-        *("--log-disable", "--context-shift", "-n", "--predict", "--n-predict", "--temp", "--temperature"),
-    )
+    meaning = staticmethod(llama_cpp_flags.meaning)
 
-    async def install(self, gpus: Sequence[GpuInfo]) -> None:
-        self.program = self._users_program(self.profile.binary) or await _pinned_build(gpus)
-        if self.profile.wants_gpu:
-            devices = await _gpu_devices(self.program, self.profile.env)
+    @classmethod
+    def complete(cls, keys: Json, flags: Sequence[Flag], note: Callable[[str], None]) -> None:
+        names, slots = {flag.name for flag in flags}, keys.get("slots", "1")
+        if names & {"-kvu", "--kv-unified"}:
+            keys.pop("slots", None)  # one conversation could use the whole pool
+        elif all(str(each).isdigit() and int(str(each)) for each in (keys.get("context"), slots)):
+            keys["context"] = int(keys["context"]) // int(slots)
+        if str(keys.get("context")).isdigit():
+            keys["context"] = -(-int(keys["context"]) // 256) * 256  # as the server rounds it
+        if keys.keys() & {"kv_type.k", "kv_type.v"}:
+            keys["kv_type"] = f"{keys.pop('kv_type.k', 'f16')}/{keys.pop('kv_type.v', 'f16')}"
+        if "file" in keys:
+            keys.pop("quant", None)
+        elif "model" in keys:
+            keys.setdefault("quant", "Q4_K_M")  # the server's own choice
+
+    async def find_program(self, gpus: Sequence[GpuInfo], patience: float) -> None:
+        program = self._users_program(self.profile.binary) or await _pinned_build(gpus)
+        await self._read_help([[program]], "--help", patience)
+        self.version = _build(program, await ask([program, "--version"], self.profile.env, patience))
+
+    async def install(self, gpus: Sequence[GpuInfo], patience: float) -> None:
+        await super().install(gpus, patience)
+        if self.profile.wants_gpu and "--rpc" not in {flag.name for flag in self.args}:
+            devices = await _gpu_devices(self.program[0], self.profile.env)
             if devices == []:
                 raise RigError(
-                    f"Profile '{self.profile.name}' runs on a GPU, but {self.program} sees none. Set {self.variable} "
-                    "to a llama-server built for this box's card, or set gpu_layers = 0 to run on the CPU."
+                    f"Profile '{self.profile.name}' runs on a GPU, but {self.program[0]} sees none. Set "
+                    f"{self.variable} to a llama-server built for this box's card, or gpu_layers = 0 for the CPU."
                 )
             if devices and self.profile.tensor_parallel not in (1, len(devices), len(self.profile.devices or ())):
                 self.refuse("llama.cpp splits tensors over all its cards. List that many in `devices`")
@@ -82,38 +84,40 @@ class LlamaCpp(GgmlEngine):
         program = cls._users_program(None)
         if program is None:
             return f"none of your own, so rig uses its pinned conda-forge build. {cls.variable} names another."
-        _, output = await processes.run([program, "--version"], processes.inherited())
-        version = re.search(r"version: (.*)", output)
+        build = _build(program, await ask([program, "--version"], {}))
         devices = ", ".join(await _gpu_devices(program, {}) or ["no GPU"])
-        return f"{program}, version {version[1] if version else 'unknown'}; it sees {devices}"
+        return f"{program}, {build or 'of unknown version'}; it sees {devices}"
 
     def command(self, weights: Weights, port: int) -> list[str]:
         profile = self.profile
         assert profile.context
-        flags: dict[str, object] = {
+        no_mmap: Json = {"--load-mode": "none"} if "--load-mode" in self.help else {"--no-mmap": True}
+        needed = {
             "--model": weights.path,
             "--host": "127.0.0.1",
             "--port": port,
             "--ctx-size": profile.context * profile.slots,
             "--parallel": profile.slots,
-            "--cache-type-k": profile.kv_type,
-            "--cache-type-v": profile.kv_type,
+            "--cache-type-k": self._listed("--cache-type-k", profile.kv_types[0]),
+            "--cache-type-v": self._listed("--cache-type-v", profile.kv_types[1]),
             "--flash-attn": "on" if profile.flash_attention else "off",
             "--n-gpu-layers": 999 if profile.gpu_layers == "all" else profile.gpu_layers,
             "--device": None if profile.wants_gpu else "none",
-            "--split-mode": "tensor" if profile.tensor_parallel > 1 else None,
-            "--fit": "off",  # or it shrinks whatever does not fit
-            "--cache-ram": _cache_bytes(Footprint.of(profile, weights)) >> 20 if profile.prompt_cache else 0,
-            "--spec-type": profile.speculation,
+            "--split-mode": self._listed("--split-mode", "tensor" if profile.tensor_parallel > 1 else None),
+            "--spec-type": self._listed("--spec-type", profile.speculation),
             "--chat-template-file": profile.template,
             "--reasoning-format": profile.reasoning_parser,
-            "--verbosity": 4,  # the KV type and the offload are told nowhere else
+            "--no-cache-prompt": not profile.prompt_cache,
+            **({} if profile.mmap else no_mmap),
         }
-        switches = ["--jinja", "--no-context-shift"]
-        switches += [] if profile.mmap else ["--no-mmap"]
-        switches += [] if profile.prompt_cache else ["--no-cache-prompt"]
-        words = [word for flag, value in flags.items() if value is not None for word in (flag, str(value))]
-        return [self.program, *words, *switches, *profile.args]
+        optional = {
+            "--fit": "off",  # or it shrinks whatever does not fit
+            "--cache-ram": _cache_bytes(Footprint.of(profile, weights)) >> 20 if profile.prompt_cache else 0,
+            "--verbosity": 4,  # the KV type and the offload are told nowhere else
+            "--jinja": True,
+            "--no-context-shift": True,
+        }
+        return [*self.program, *self._words(needed, optional), *profile.args]
 
     def environment(self) -> dict[str, str]:
         return {"XDG_CONFIG_HOME": str(cache("empty"))}  # newer builds read llama.cpp/config.ini there
@@ -124,11 +128,21 @@ class LlamaCpp(GgmlEngine):
         facts = {
             **from_load_log(log),
             **revealed.model_dump(exclude_none=True),  # a context that the log shows whole can be capped here
+            "build": self.version,
             "model": None,  # the weights' hashes say it better
             "prompt_cache": cached and cached[1] == "enabled",
             "system_config": sha256(SYSTEM_CONFIG) if SYSTEM_CONFIG.is_file() else None,
         }
         return Effective.model_validate(facts)
+
+
+def _build(program: str, answer: str) -> str | None:
+    """Like b9222. A build from a shallow clone, as conda-forge's are, miscounts its own number."""
+    found = re.search(r"version: (?:\S+ \(build (\d+), commit |(\d+) \()(\w+)", answer)
+    packages = Path(program).resolve().parent.parent.glob("conda-meta/llama.cpp-*.json")
+    numbers = [int(found[1] or found[2])] if found else []
+    numbers += [int(match[1]) for each in packages if (match := re.match(r"llama.cpp-(\d+)-", each.name))]
+    return next((f"b{number}" for number in numbers if number >= _FIRST_BUILD), found and f"commit {found[3]}")
 
 
 def _cache_bytes(footprint: Footprint) -> int:

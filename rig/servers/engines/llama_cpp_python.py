@@ -1,19 +1,41 @@
 """llama-cpp-python's server."""
 
 import re
+from collections.abc import Sequence
 
 from pydantic_core import from_json, to_json
 
 from rig.protocol.chat import ROLES, Reply, Request, ToolCall
+from rig.protocol.hardware import GpuInfo
 from rig.protocol.pins import Effective
 from rig.protocol.profile import Profile
 from rig.protocol.record import Json
 from rig.servers.api import Api, template_hash
-from rig.servers.engines.base import PythonEngine
 from rig.servers.engines.ggml import GgmlEngine, from_load_log
+from rig.servers.engines.python import PythonEngine
+from rig.servers.flags import OWN_LOG, OWN_PORT, Flag, Meaning, drops, sets
 from rig.servers.weights import Weights
 
 _HERMES_CALL = re.compile(r"<tool_call>(.*?)(?:</tool_call>|\Z)", re.DOTALL)
+_KV_TYPES = ("f32", "f16", "bf16", "q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1")
+_KEYS = {
+    "--model": "weights",
+    "--hf-model-repo-id": "model",
+    "--n-ctx": "context",
+    "--type-k": "kv_type",
+    "--type-v": "kv_type",
+    "--flash-attn": "flash_attention",
+    "--n-gpu-layers": "gpu_layers",
+    "--use-mmap": "mmap",
+    "--cache": "prompt_cache",
+}
+_DROPPED = {
+    "--host": OWN_PORT,
+    "--port": OWN_PORT,
+    "--verbose": OWN_LOG,
+    "--config-file": drops("a file of flags would override the profile unseen"),
+    "--chat-format": drops("rig's parsers need the model's own template"),
+}
 
 
 class LlamaCppPython(GgmlEngine, PythonEngine):
@@ -21,15 +43,13 @@ class LlamaCppPython(GgmlEngine, PythonEngine):
     module = "llama_cpp"
     variable = "RIG_LLAMA_CPP_PYTHON"
     honours = (*GgmlEngine.shared_keys, "tool_parser", "reasoning_parser")
-    reserved_args = (
-        *("--model", "--host", "--port", "--n-ctx", "--type-k", "--type-v", "--flash-attn", "--n-gpu-layers"),
-        *("--use-mmap", "--cache", "--verbose", "--config-file", "--chat-format", "--hf-model-repo-id"),
-    )
     health_path = "/v1/models"  # it answers only between calls, so it also tells that the slot is free
     streams_single_tokens = True
 
     def __init__(self, profile: Profile) -> None:
         super().__init__(profile)
+        if unknown := set(profile.kv_types) - set(_KV_TYPES):
+            self.refuse(f"{self.name} has no kv_type '{unknown.pop()}'. Choose from: {', '.join(_KV_TYPES)}")
         self.require_among("tool_parser", ["hermes"])
         self.require_among("reasoning_parser", ["think"])
         for role in ROLES:
@@ -37,19 +57,27 @@ class LlamaCppPython(GgmlEngine, PythonEngine):
                 if getattr(profile.sampling(role), key) is not None:
                     self.refuse(f"the engine '{self.name}' cannot honour `{role}.{key}`. Remove it")
 
+    @staticmethod
+    def meaning(flag: Flag) -> Meaning | None:
+        return sets(_KEYS[flag.name], flag.value) if flag.name in _KEYS else _DROPPED.get(flag.name)
+
+    async def find_program(self, gpus: Sequence[GpuInfo], patience: float) -> None:
+        python = (await self._installation(patience)).program
+        await self._read_help([[python, "-m", "llama_cpp.server"]], "--help", patience)
+
     def command(self, weights: Weights, port: int) -> list[str]:
         from gguf import GGMLQuantizationType
 
         profile = self.profile
         self._template = weights.shape.get("tokenizer.chat_template")
-        kv_type = GGMLQuantizationType[profile.kv_type.upper()].value
+        type_k, type_v = (GGMLQuantizationType[each.upper()].value for each in profile.kv_types)
         flags = {
             "--model": weights.path,
             "--host": "127.0.0.1",
             "--port": port,
             "--n_ctx": profile.context,
-            "--type_k": kv_type,
-            "--type_v": kv_type,
+            "--type_k": type_k,
+            "--type_v": type_v,
             "--flash_attn": profile.flash_attention,
             "--n_gpu_layers": -1 if profile.gpu_layers == "all" else profile.gpu_layers,
             "--use_mmap": profile.mmap,
@@ -58,8 +86,7 @@ class LlamaCppPython(GgmlEngine, PythonEngine):
             "--interrupt_requests": False,
             "--disable_ping_events": True,
         }
-        words = [word for flag, value in flags.items() for word in (flag, str(value))]
-        return [self.python, "-P", "-m", "llama_cpp.server", *words, *profile.args]
+        return [*self.program, *self._words({flag: str(value) for flag, value in flags.items()}, {}), *profile.args]
 
     async def inspect(self, api: Api, log: str) -> Effective:
         facts = {

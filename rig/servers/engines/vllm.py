@@ -3,64 +3,65 @@
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from rig.protocol.errors import RigError
 from rig.protocol.hardware import GpuInfo
 from rig.protocol.pins import Effective
 from rig.protocol.profile import Profile
+from rig.protocol.record import Json
 from rig.servers.api import Api, template_hash
-from rig.servers.engines.base import PythonEngine
+from rig.servers.engines import vllm_flags
+from rig.servers.engines.python import PythonEngine
+from rig.servers.flags import Flag
 from rig.servers.weights import Weights, find_checkpoint
-
-# "auto" is the model's own 16-bit type.
-KV_TYPES = {"f16": "auto", "bf16": "bfloat16", "fp8": "fp8", "fp8_e4m3": "fp8_e4m3", "fp8_e5m2": "fp8_e5m2"}
 
 
 class Vllm(PythonEngine):
     name = module = "vllm"
     variable = "RIG_VLLM_PYTHON"
     honours = (
-        *("binary", "model", "revision", "weights", "context", "slots", "kv_type", "gpu_layers", "devices"),
-        *(
-            "tensor_parallel",
-            "prompt_cache",
-            "speculation",
-            "template",
-            "tool_parser",
-            "reasoning_parser",
-            "args",
-            "env",
-        ),
-    )
-    reserved_args = (
-        *(
-            "--model",
-            "--host",
-            "--port",
-            "--served-model-name",
-            "--max-model-len",
-            "--max-num-seqs",
-            "--kv-cache-dtype",
-        ),
-        *("-tp", "--tensor-parallel-size", "--chat-template", "--tool-call-parser", "--reasoning-parser", "--config"),
-    )
+        "binary", "model", "revision", "weights", "context", "slots", "kv_type", "gpu_layers", "devices",
+        "tensor_parallel", "prompt_cache", "speculation", "template", "tool_parser", "reasoning_parser", "args", "env",
+    )  # fmt: skip
+    meaning = staticmethod(vllm_flags.meaning)
 
     def __init__(self, profile: Profile) -> None:
         super().__init__(profile)
-        self.require_among("kv_type", KV_TYPES)
+        self._kv_type = vllm_flags.KV_TYPES.get(profile.kv_type, profile.kv_type)
+        if re.match(r"i?q\d|.*/", profile.kv_type):
+            self.refuse(f"""vLLM has no kv_type '{profile.kv_type}'. It takes one type for K and V, like "fp8\"""")
         if profile.gpu_layers not in ("all", 0):
             self.refuse('vLLM cannot offload some layers. Set gpu_layers = "all", or 0 for its CPU build')
         if not profile.tool_parser:
             self.refuse('vLLM returns no tool calls without a parser. Set one, like tool_parser = "hermes"')
 
-    async def install(self, gpus: Sequence[GpuInfo]) -> None:
-        await super().install(gpus)
+    @classmethod
+    def complete(cls, keys: Json, flags: Sequence[Flag], note: Callable[[str], None]) -> None:
+        model = str(keys.get("model") or keys.get("weights"))
+        for key, parser in vllm_flags.usual_parsers(model).items():
+            if key not in keys:
+                keys[key] = parser
+                note(f'The command names no {key}, so rig guessed "{parser}" from the model. Preflight checks it.')
+
+    async def find_program(self, gpus: Sequence[GpuInfo], patience: float) -> None:
+        self.gpus, found = gpus, await self._installation(patience)
+        # Some community builds have only the module, which vLLM 0.37 removes.
+        modules = [["-m", "vllm.entrypoints.cli.main", "serve"], ["-m", "vllm.entrypoints.openai.api_server"]]
+        ways = modules if found.is_python else [["serve"]]
+        await self._read_help([[found.program, *way] for way in ways], "--help=all", patience)
+
+    async def install(self, gpus: Sequence[GpuInfo], patience: float) -> None:
+        await super().install(gpus, patience)
         if self.profile.wants_gpu and not gpus:
             raise RigError(
                 f"Profile '{self.profile.name}' runs on a GPU, and none was found. `rig doctor` shows what is."
             )
+
+    def offers(self, flag: Flag) -> bool:
+        """Its parser takes any start of a long flag, and a value joined to a short one, like -O3."""
+        return not flag.name.startswith("--") or any(known.startswith(flag.name) for known in self.help.flags)
 
     def find_weights(self) -> Weights:
         return find_checkpoint(self.profile)
@@ -70,34 +71,33 @@ class Vllm(PythonEngine):
         speculation = profile.speculation
         if speculation and not speculation.lstrip().startswith("{"):
             speculation = json.dumps({"method": speculation, "num_speculative_tokens": 1})
-        flags = {
-            "--model": weights.path,
+        needed = {
             "--served-model-name": profile.model or profile.name,
             "--host": "127.0.0.1",
             "--port": port,
             "--max-model-len": profile.context,
             "--max-num-seqs": profile.slots,
-            "--kv-cache-dtype": KV_TYPES[profile.kv_type],
+            "--kv-cache-dtype": self._listed("--kv-cache-dtype", self._kv_type),
             "--tensor-parallel-size": profile.tensor_parallel,
             "--speculative-config": speculation,
             "--chat-template": profile.template,
             "--tool-call-parser": profile.tool_parser,
             "--reasoning-parser": profile.reasoning_parser,
+            "--enable-prefix-caching" if profile.prompt_cache else "--no-enable-prefix-caching": True,
+            "--enable-auto-tool-choice": True,
         }
-        switches = [
-            "--enable-prefix-caching" if profile.prompt_cache else "--no-enable-prefix-caching",
-            "--enable-auto-tool-choice",
-            "--enable-prompt-tokens-details",
-            "--enable-per-request-metrics",
-            "--enable-tokenizer-info-endpoint",
-            "--disable-uvicorn-access-log",
-        ]
-        words = [word for flag, value in flags.items() if value is not None for word in (flag, str(value))]
-        return [self.python, "-P", "-m", "vllm.entrypoints.openai.api_server", *words, *switches, *profile.args]
+        optional = {
+            "--enable-prompt-tokens-details": True,
+            "--enable-per-request-metrics": True,
+            "--enable-tokenizer-info-endpoint": True,
+            "--disable-uvicorn-access-log": True,
+        }
+        model = [str(weights.path)] if self.program[-1] == "serve" else ["--model", str(weights.path)]
+        return [*self.program, *model, *self._words(needed, optional), *profile.args]
 
     def environment(self) -> dict[str, str]:
         # Its workers meet on loopback, it reports to nobody, and it finds the compilers installed beside it.
-        path = f"{Path(self.python).parent}:{os.environ.get('PATH', os.defpath)}"
+        path = f"{Path(self.program[0]).parent}:{os.environ.get('PATH', os.defpath)}"
         return {
             "VLLM_HOST_IP": "127.0.0.1",
             "GLOO_SOCKET_IFNAME": "lo",
@@ -107,7 +107,7 @@ class Vllm(PythonEngine):
         }
 
     def expected(self) -> Effective:
-        return super().expected().model_copy(update={"kv_type": KV_TYPES[self.profile.kv_type]})
+        return super().expected().model_copy(update={"kv_type": self._kv_type})
 
     async def inspect(self, api: Api, log: str) -> Effective:
         revealed = await api.reveal(None)

@@ -1,0 +1,43 @@
+"""The settings for weights that come without a profile."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from rig.hardware.discovery import find_gpus
+from rig.protocol.errors import BadInput
+from rig.protocol.profile import Profile
+from rig.servers.header import read_header
+from rig.system.places import user_path
+
+DEFAULT_CONTEXT = 32768
+
+
+def is_gguf(reference: str) -> bool:
+    return reference.lower().endswith(".gguf")
+
+
+def gguf_profile(reference: str, like: Profile | None) -> Profile:
+    """A profile named after a file, with the settings of `like` or else the defaults."""
+    path = user_path(reference)
+    if not path.is_file():
+        raise BadInput(f"There are no weights at {path}. Correct that path.")
+    if like is None:
+        like = Profile(name="", context=default_context(str(path)), gpu_layers="all" if find_gpus() else 0)
+    elif like.engine in ("endpoint", "vllm"):
+        raise BadInput(f"'{like.name}' does not load GGUF files. Give --like a llama.cpp profile.")
+    own = {"name": re.sub(r"-\d{5}-of-\d{5}$", "", path.stem), "source": str(path), "weights": str(path)}
+    others = {"model": None, "revision": None, "quant": None, "file": None, "convert": False}
+    return like.model_copy(update=own | others | {"like": like.source, "description": "", "note": ""})
+
+
+def default_context(weights: str | None) -> int:
+    return min(DEFAULT_CONTEXT, trained_context(weights) or DEFAULT_CONTEXT)
+
+
+def trained_context(weights: str | None) -> int | None:
+    """That of a local GGUF file. llama-server gives no more, whatever it is asked for."""
+    with suppress(OSError, ValueError, KeyError), Path(weights or "").open("rb") as file:
+        header = read_header(file)
+        return int(header[f"{header['general.architecture']}.context_length"]) // 256 * 256 or None
+    return None

@@ -1,0 +1,59 @@
+"""What a server's program offers, read from its --help."""
+
+import asyncio
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+
+from rig.hardware.devices import DRIVER_PREFIXES
+from rig.protocol.errors import RigError
+from rig.protocol.units import duration
+from rig.system import processes
+from rig.system.places import cache
+
+ASK_SECONDS = 300  # vLLM imports PyTorch to print its help, and a container may have to start first
+# An option starts near the margin. Its description follows after a gap, or on deeper lines.
+_OPTION = re.compile(r"^ {0,8}(?=--?[A-Za-z])", re.MULTILINE)
+_NAMES = re.compile(r"(?<![^\s,])--?[A-Za-z][\w-]*")
+_CHOICES = re.compile(r"[{\[]([\w-]+(?:[,|][\w-]+)+)[}\]]| ([a-z][\w-]*(?:,[\w-]+)+)$")
+_COLOURS = re.compile(r"\x1b\[[\d;]*m")
+
+
+class Help:
+    def __init__(self, text: str) -> None:
+        self._options: dict[str, tuple[str, str]] = {}
+        for option in _OPTION.split(_COLOURS.sub("", text))[1:]:
+            heading = re.split(r"(?<![, ])  +|\r?\n", option)[0]
+            for name in _NAMES.findall(heading):
+                self._options.setdefault(name.replace("_", "-"), (heading, " ".join(option.split())))
+
+    @property
+    def flags(self) -> list[str]:
+        return list(self._options)
+
+    def __contains__(self, flag: str) -> bool:
+        return flag in self._options
+
+    def choices(self, flag: str) -> list[str] | None:
+        """The values that a flag takes, where they are listed."""
+        heading, description = self._options.get(flag, ("", ""))
+        if listed := re.search(r"allowed values: ((?:\w+, )*\w+)", description):
+            return listed[1].split(", ")
+        found = _CHOICES.search(heading)
+        return re.split("[,|]", found[1] or found[2]) if found else None
+
+    def flag_of(self, variable: str) -> str | None:
+        """The flag that an environment variable stands in for."""
+        return next((flag for flag, (_, text) in self._options.items() if f"(env: {variable})" in text), None)
+
+
+async def ask(command: Sequence[str], env: Mapping[str, str], patience: float = ASK_SECONDS) -> str:
+    """What a server's program prints, with the variables that the server itself would get."""
+    try:
+        async with asyncio.timeout(patience):
+            return (await processes.run(command, processes.inherited(*DRIVER_PREFIXES) | dict(env), cache("empty")))[1]
+    except TimeoutError:
+        raise RigError(
+            f"{shlex.join(command)} did not answer in {duration(patience)}. Check that it does in a terminal, or allow"
+            " more time with --stall-timeout."
+        ) from None
