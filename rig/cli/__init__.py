@@ -3,12 +3,14 @@
 import os
 import sys
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
 from rig.protocol.errors import RigError
 
 COMMANDS = (
+    "init",
     "run",
     "resume",
     "plan",
@@ -34,6 +36,25 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # those print local variables, which can hold a key
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from rig.system.version import described
+
+        print(described())
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print rig's version and commit.")
+    ] = False,
+) -> None:
+    pass
+
+
 for name in COMMANDS:
     command = import_module(f"rig.cli.{name}_" if name == "import" else f"rig.cli.{name}").command
     if isinstance(command, typer.Typer):

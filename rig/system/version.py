@@ -1,0 +1,22 @@
+"""Which rig this is."""
+
+import subprocess
+from contextlib import suppress
+
+from rig import __version__
+from rig.system.places import BUILT_IN
+
+
+def commit() -> str | None:
+    """A wheel has it in a file, and a clone asks git."""
+    if (stamp := BUILT_IN / "COMMIT").is_file():
+        return stamp.read_text().strip()
+    if (BUILT_IN / ".git").exists():
+        with suppress(OSError, subprocess.CalledProcessError):
+            ask = ["git", "-C", str(BUILT_IN), "describe", "--always", "--dirty", "--exclude=*"]
+            return subprocess.run(ask, capture_output=True, text=True, check=True).stdout.strip()
+    return None
+
+
+def described() -> str:
+    return f"rig {__version__} (commit {commit() or 'unknown'})"
