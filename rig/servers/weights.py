@@ -4,10 +4,11 @@ import json
 import logging
 import re
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from rig.protocol.errors import BadInput, choices
+from rig.protocol.errors import BadInput, RigError, choices
 from rig.protocol.profile import Profile
 from rig.protocol.record import Json, digest
 from rig.servers.header import read_header
@@ -18,6 +19,7 @@ from rig.system.places import cache
 log = logging.getLogger(__name__)
 
 _SHARD = re.compile(r"-(\d{5})-of-(\d{5})\.gguf$")
+_CHECKPOINT_SHARD = re.compile(r"-\d+-of-(\d+)\.safetensors$")
 _QUANT = re.compile(r"(?<![A-Z0-9])(?:UD-)?(?:[IT]?Q\d(?:_[A-Z0-9]{1,3})*|B?F16|F32|MXFP4(?:_MOE)?)(?![A-Z0-9])")
 _CHECKPOINT_FILES = (".safetensors", ".json", ".jinja", ".txt", ".model", ".tiktoken")
 
@@ -101,12 +103,37 @@ def _repository(profile: Profile, choose: Callable[[Collection[str]], list[str]]
             f"`model` in profile '{profile.name}' names a Hugging Face repository. For a path, use `weights`."
         )
     memo = cache("listings") / digest([profile.model, profile.revision, profile.quant, profile.file])
+    revision = profile.revision
     if memo.exists():
-        return Repository(profile.model, *json.loads(memo.read_bytes()))
-    repository = Repository.listed(profile.model, profile.revision)
+        repository = Repository(profile.model, *json.loads(memo.read_bytes()))
+        with suppress(BadInput):  # a listing that was made offline may lack what another engine needs
+            choose(repository.sizes)
+            return repository
+        revision = repository.commit
+    repository = _listed(profile.model, revision, choose)
     choose(repository.sizes)
     write_text(memo, json.dumps([repository.commit, repository.sizes]))
     return repository
+
+
+def _listed(name: str, revision: str | None, choose: Callable[[Collection[str]], list[str]]) -> Repository:
+    try:
+        return Repository.listed(name, revision)
+    except RigError:
+        for repository in Repository.cached(name, revision):
+            with suppress(BadInput):
+                if _looks_whole(choose(repository.sizes)):
+                    log.info("Could not look up %s online, so rig uses the copy that is here", name)
+                    return repository
+        raise
+
+
+def _looks_whole(names: list[str]) -> bool:
+    """Without the hub's listing, a checkpoint whose download was cut short shows only by what it lacks."""
+    if not any(name.endswith(".safetensors") for name in names):
+        return True
+    counts = [int(match[1]) for match in map(_CHECKPOINT_SHARD.search, names) if match]
+    return len(counts) >= max(counts, default=0) and any(name.startswith(("tokenizer", "tekken")) for name in names)
 
 
 def quant_of(name: str) -> str | None:

@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -13,8 +14,9 @@ from filelock import FileLock, Timeout
 from rig.protocol.errors import RigError
 from rig.protocol.record import digest
 from rig.system import processes
+from rig.system.downloads import proxy_advice
 from rig.system.files import sha256
-from rig.system.places import cache
+from rig.system.places import cache, user_path
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +46,17 @@ async def built(name: str, identity: object, build: Callable[[Path], Awaitable[N
     return folder
 
 
+def config_home() -> Path:
+    """An XDG_CONFIG_HOME that hides the user's settings, except those that a wrapper's container needs."""
+    folder, real = cache("config"), user_path(os.environ.get("XDG_CONFIG_HOME") or "~/.config")
+    for name in ("containers", "distrobox", "docker"):
+        with suppress(OSError):  # another rig may be doing the same
+            if (link := folder / name).resolve() != (real / name).resolve():
+                link.unlink(missing_ok=True)
+                link.symlink_to(real / name)
+    return folder
+
+
 async def python_environment(requirements: Path) -> Path:
     """A virtual environment with exactly the packages of a hash-locked list."""
 
@@ -61,7 +74,7 @@ async def python_environment(requirements: Path) -> Path:
             if status:
                 raise RigError(
                     f"Could not install {requirements.stem}:\n{processes.last_lines(output)}\n"
-                    "Check the connection to your package index; UV_DEFAULT_INDEX names a mirror."
+                    f"Check the connection to your package index; UV_DEFAULT_INDEX names a mirror.{proxy_advice()}"
                 )
 
     return await built(requirements.stem, [sha256(requirements), sys.version, sys.base_prefix], build)
@@ -88,6 +101,6 @@ async def conda_environment(spec: str) -> Path:
         except SolverError:
             raise NoSuchPackage(f"conda-forge has no '{spec}' for this machine.") from None
         except Exception as error:  # rattler's errors share no base class
-            raise RigError(f"Could not install '{spec}' from conda-forge: {error}") from None
+            raise RigError(f"Could not install '{spec}' from conda-forge: {error}{proxy_advice()}") from None
 
     return await built(spec.split()[0], spec, build)

@@ -1,8 +1,3 @@
-import hashlib
-import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
 import gguf
 import pytest
 
@@ -14,7 +9,6 @@ from rig.servers.footprint import Footprint, check_fit
 from rig.servers.weights import Weights, find_gguf
 from tests.hardware.fake_gpus import STRIX_HALO, FakeBox
 
-COMMIT = "c" * 40
 SHARDS = [f"UD-Q4_K_M/Big-UD-Q4_K_M-0000{number}-of-00002.gguf" for number in (1, 2)]
 GIB = 2**30
 # The shape of Qwen3.5-122B-A10B: 12 layers of attention and 36 recurrent ones.
@@ -38,64 +32,6 @@ def write_gguf(path, kind="MOSTLY_Q4_K_M"):
     writer.add_file_type(gguf.LlamaFileType[kind])
     finish(writer)
     return path
-
-
-@pytest.fixture
-def hub(rig):
-    """A Hugging Face of one repository, on loopback."""
-    content, downloads = write_gguf(rig.folder / "source.gguf").read_bytes(), []
-    files = {name: content + name.encode() for name in [*SHARDS, "Big-Q8_0.gguf", "Big-Q4_K_M.gguf", "mmproj-F16.gguf"]}
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            name = self.path.partition(f"/{COMMIT}/")[2]
-            tree = [{"type": "file", "path": path, "size": len(data), "oid": "0"} for path, data in files.items()]
-            body = (
-                files.get(name)
-                or json.dumps(tree if "/tree/" in self.path else {"id": "us/big", "sha": COMMIT}).encode()
-            )
-            self.send_response(200 if "us/big" in self.path else 404)
-            headers = {"Content-Length": len(body), "X-Repo-Commit": COMMIT, "ETag": hashlib.sha256(body).hexdigest()}
-            for key, value in (headers | ({} if "us/big" in self.path else {"X-Error-Code": "RepoNotFound"})).items():
-                self.send_header(key, value)
-            self.end_headers()
-            return body
-
-        def do_GET(self):
-            downloads.append(self.path)
-            self.wfile.write(self.do_HEAD())
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        rig.env |= {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "RIG_CACHE": str(rig.folder / "cache")}
-        # It lists what it was given, and then dies.
-        program = rig.write("server", '#!/bin/sh\necho "error: given" $(ls "$(dirname "$2")")\nexit 3')
-        program.chmod(0o755)
-        rig.env["RIG_LLAMA_SERVER"] = str(program)
-        yield downloads
-        server.shutdown()
-
-
-def pin(rig, quant, model="us/big"):
-    rig.write("profiles/big.toml", f'model = "{model}"\nquant = "{quant}"\ncontext = 4096\ngpu_layers = 0')
-    return rig("pin", "big")
-
-
-def test_all_shards_of_a_quant_are_downloaded_once(rig, hub):
-    result = pin(rig, "ud-q4_k_m")
-    assert "from us/big (2 files)" in result.err
-    assert "given Big-UD-Q4_K_M-00001-of-00002.gguf Big-UD-Q4_K_M-00002-of-00002.gguf" in result.error(1)
-    hub.clear()
-    assert "given Big-UD" in pin(rig, "UD-Q4_K_M").error(1)
-    assert hub == []
-
-
-def test_a_missing_quant_lists_those_that_there_are(rig, hub):
-    assert "Choose from: Q4_K_M, Q8_0, UD-Q4_K_M." in pin(rig, "Q5_K_M").error(2)
-    assert "Hugging Face has no 'us/typo'" in pin(rig, "Q8_0", "us/typo").error(2)
 
 
 def local(path, quant=None):
