@@ -12,13 +12,21 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from rig.protocol.errors import RigError
+from rig.system.places import user_path
 
 log = logging.getLogger(__name__)
 
 
 @asynccontextmanager
 async def claim(path: Path, what: str, wait: bool) -> AsyncIterator[None]:
-    with os.fdopen(_open(path), "r+", errors="replace") as file:
+    try:
+        descriptor = _open(path)
+    except OSError as error:
+        raise RigError(
+            f"Cannot write {path}, which keeps other rigs off what this one uses: {error.strerror}. "
+            "Make its folder writable. RIG_CLAIMS moves the claims on GPUs and servers to another folder."
+        ) from None
+    with os.fdopen(descriptor, "r+", errors="replace") as file:
         announced = False
         while True:
             with suppress(BlockingIOError):
@@ -40,10 +48,12 @@ async def claim(path: Path, what: str, wait: bool) -> AsyncIterator[None]:
 
 def machine_wide(name: str) -> Path:
     """The same place for every user and cache on this box, which TMPDIR need not be."""
-    return Path(os.environ.get("RIG_CLAIMS") or "/tmp") / f"rig-{re.sub(r'[^A-Za-z0-9.]+', '-', name)}.claim"
+    return user_path(os.environ.get("RIG_CLAIMS") or "/tmp") / f"rig-{re.sub(r'[^A-Za-z0-9.]+', '-', name)}.claim"
 
 
 def _open(path: Path) -> int:
+    with suppress(FileExistsError):  # if it is a file, opening says so more clearly
+        path.parent.mkdir(parents=True, exist_ok=True)
     try:
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL)
         os.fchmod(descriptor, 0o666)
