@@ -38,13 +38,22 @@ def rocm_directory(root: Path) -> Path:
     return root / (os.environ.get("ROCM_PATH") or "/opt/rocm").lstrip("/")
 
 
+@dataclass(frozen=True)
+class KfdNode:
+    """A card as ROCm knows it."""
+
+    gpu_id: str
+    ordinal: int
+    uuids: tuple[str, ...]
+
+
 def sources(root: Path) -> list[Source]:
-    kfd_ids = _kfd_ids(root)
+    nodes = _kfd_nodes(root)
     clients = Clients(root)
-    return [_source(root, card, kfd_ids.get(card.name), clients) for card in card_directories(root)]
+    return [_source(root, card, nodes.get(card.name), clients) for card in card_directories(root)]
 
 
-def _source(root: Path, card: Path, kfd_id: str | None, clients: "Clients") -> Source:
+def _source(root: Path, card: Path, node: KfdNode | None, clients: "Clients") -> Source:
     hwmon = next(card.glob("hwmon/hwmon*"), card / "hwmon")
     metrics = Metrics(card, hwmon)
     return Source(
@@ -70,9 +79,10 @@ def _source(root: Path, card: Path, kfd_id: str | None, clients: "Clients") -> S
             "memory_clock_mhz": lambda: _scaled(1e6, hwmon / "freq2_input") or metrics.memory_clock(),
             "throttled": metrics.throttled,
         },
-        processes=lambda: _rocm_processes(root, kfd_id) | clients.computing_on(card.name),
+        processes=lambda: _rocm_processes(root, node.gpu_id if node else None) | clients.computing_on(card.name),
         fallback_name=f"AMD GPU {_text(card / 'device') or card.name}",
-        computes=kfd_id is not None,
+        ordinal=node.ordinal if node else None,
+        uuids=node.uuids if node else (),
     )
 
 
@@ -190,16 +200,18 @@ def _rocm_processes(root: Path, kfd_id: str | None) -> set[int]:
     return pids
 
 
-def _kfd_ids(root: Path) -> dict[str, str]:
-    """The id of each card that ROCm can use, by PCI address."""
-    ids = {}
-    for node in (root / KFD).glob("topology/nodes/*"):
+def _kfd_nodes(root: Path) -> dict[str, KfdNode]:
+    """The cards that ROCm can use, by PCI address. It numbers them in the order of their nodes, not of the bus."""
+    nodes: dict[str, KfdNode] = {}
+    for node in sorted((root / KFD).glob("topology/nodes/[0-9]*"), key=lambda node: int(node.name)):
         properties, kfd_id = _pairs(node / "properties", " "), _text(node / "gpu_id")
         if kfd_id and kfd_id != "0":  # processors are nodes too
             with suppress(KeyError, ValueError):
                 domain, location = int(properties.get("domain", 0)), int(properties["location_id"])
-                ids[f"{domain:04x}:{location >> 8:02x}:{location >> 3 & 31:02x}.{location & 7}"] = kfd_id
-    return ids
+                address = f"{domain:04x}:{location >> 8:02x}:{location >> 3 & 31:02x}.{location & 7}"
+                unique = int(properties.get("unique_id", 0))
+                nodes[address] = KfdNode(kfd_id, len(nodes), (f"GPU-{unique:016x}",) if unique else ())
+    return nodes
 
 
 def _marketing_name(root: Path, card: Path) -> str | None:

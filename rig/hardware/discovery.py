@@ -1,7 +1,6 @@
 """Finding this box's GPUs, and joining what several samplers know of one card."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
@@ -30,7 +29,8 @@ class Source:
     sensors: Probes  # by field of GpuReading
     processes: Callable[[], set[int] | None]
     fallback_name: str = "unknown GPU"
-    computes: bool = True  # False if the vendor's compute runtime passes over this card
+    ordinal: int | None = None  # see Gpu
+    uuids: tuple[str, ...] = ()
 
 
 def first_known(*probes: Callable[[], T | None]) -> T | None:
@@ -45,13 +45,14 @@ def first_known(*probes: Callable[[], T | None]) -> T | None:
 class Card:
     """A GPU that takes each field from the first of its sources that knows it."""
 
-    def __init__(self, index: int, sources: Mapping[str, Source]) -> None:
+    def __init__(self, sources: Mapping[str, Source]) -> None:
         self._sources = list(sources.values())
         first = self._sources[0]
+        self.ordinal, self.uuids = first.ordinal, first.uuids
         facts = {"name": first.fallback_name} | _known_fields([source.facts for source in self._sources])
         self.info = GpuInfo(
             vendor=first.vendor,
-            index=index,
+            index=0,  # until find_gpus has seen all cards
             id=f"{first.vendor}-{first.address.replace(':', '-')}",
             sampler="+".join(sources),
             **facts,
@@ -70,11 +71,9 @@ def find_gpus() -> list[Gpu]:
         for source in _sources_of(sampler):
             cards.setdefault((source.vendor, source.address), {})[sampler] = source
 
-    gpus: list[Gpu] = []
-    counted: Counter[str] = Counter()
-    for (vendor, _), sources in sorted(cards.items(), key=lambda card: _rank(card[0], card[1].values())):
-        gpus.append(Card(counted[vendor], sources))
-        counted[vendor] += 1
+    gpus = _in_order([Card(sources) for sources in cards.values()])
+    for index, gpu in enumerate(gpus):
+        gpu.info = gpu.info.model_copy(update={"index": index})
     return gpus
 
 
@@ -82,9 +81,15 @@ def _sources_of(sampler: str) -> list[Source]:
     return first_known(lambda: list(import_module(f"rig.hardware.{sampler}").sources(ROOT))) or []
 
 
-def _rank(vendor_and_address: tuple[str, str], sources: Iterable[Source]) -> tuple[bool, tuple[str, str]]:
-    """Cards that cannot compute come last, so that they do not shift the numbers of those that can."""
-    return not all(source.computes for source in sources), vendor_and_address
+def _in_order(gpus: Sequence[Gpu]) -> list[Gpu]:
+    """Vendor by vendor, in PCI order. What is seldom meant comes last, so that it shifts no other card's number."""
+
+    def rank(gpu: Gpu) -> tuple[object, ...]:
+        siblings = [each for each in gpus if each.info.vendor == gpu.info.vendor]
+        best_of_vendor = min((each.info.unified, each.ordinal is None) for each in siblings)
+        return best_of_vendor, gpu.info.vendor, gpu.ordinal is None, gpu.info.id
+
+    return sorted(gpus, key=rank)
 
 
 def _known_fields(tables: Sequence[Probes]) -> dict[str, Any]:

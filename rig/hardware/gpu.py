@@ -7,6 +7,8 @@ from rig.protocol.hardware import GpuInfo, GpuReading
 
 class Gpu(Protocol):
     info: GpuInfo
+    ordinal: int | None  # its number to CUDA or ROCm; None if ROCm passes over it
+    uuids: tuple[str, ...]  # its other names in a *_VISIBLE_DEVICES variable, with those of its MIG instances
 
     def read(self) -> GpuReading:
         """The sensors now. What cannot be read is None; this never raises."""

@@ -1,7 +1,7 @@
 """NVIDIA cards, through NVML."""
 
-from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +17,14 @@ HEAT_OR_POWER_BRAKE = (
 )
 
 
-def sources(root: Path) -> Iterator[Source]:
+def sources(root: Path) -> list[Source]:
     pynvml.nvmlInit()
+    found = []
     for number in range(pynvml.nvmlDeviceGetCount()):
         with suppress(pynvml.NVMLError):  # a card that fell off the bus must not hide the others
-            yield _source(pynvml.nvmlDeviceGetHandleByIndex(number), number)
+            found.append(_source(pynvml.nvmlDeviceGetHandleByIndex(number), number))
+    found.sort(key=lambda source: source.address)  # as CUDA does under CUDA_DEVICE_ORDER=PCI_BUS_ID
+    return [replace(source, ordinal=ordinal) for ordinal, source in enumerate(found)]
 
 
 def _source(handle: object, number: int) -> Source:
@@ -35,6 +38,7 @@ def _source(handle: object, number: int) -> Source:
             "driver": pynvml.nvmlSystemGetDriverVersion,
             "runtime": _cuda_version,
             "power_cap_w": lambda: pynvml.nvmlDeviceGetEnforcedPowerLimit(handle) / 1e3 or None,
+            "compute_capability": lambda: _compute_capability(handle),
         },
         sensors={
             "power_w": lambda: pynvml.nvmlDeviceGetPowerUsage(handle) / 1e3,
@@ -47,7 +51,23 @@ def _source(handle: object, number: int) -> Source:
             "throttled": lambda: _throttled(handle),
         },
         processes=lambda: {process.pid for process in pynvml.nvmlDeviceGetComputeRunningProcesses(handle)},
+        uuids=_uuids(handle),
     )
+
+
+def _compute_capability(handle: object) -> float:
+    major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
+    return float(f"{major}.{minor}")
+
+
+def _uuids(handle: object) -> tuple[str, ...]:
+    uuids = []
+    with suppress(pynvml.NVMLError):
+        uuids.append(pynvml.nvmlDeviceGetUUID(handle))
+        for slot in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(handle)):
+            with suppress(pynvml.NVMLError):  # an empty slot
+                uuids.append(pynvml.nvmlDeviceGetUUID(pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, slot)))
+    return tuple(uuids)
 
 
 def _address(handle: object) -> str:

@@ -10,7 +10,7 @@ SAMPLE_SECONDS = 2
 
 class GpuInfo(Record):
     vendor: Literal["nvidia", "amd"]
-    index: int  # among the vendor's cards, in PCI order: the number that a profile's `devices` uses
+    index: int  # the number that a profile's `devices` uses
     id: str  # stable on this box, and fit for a file name
     name: str
     sampler: str
@@ -20,6 +20,16 @@ class GpuInfo(Record):
     driver: str | None = None
     runtime: str | None = None  # like "CUDA 12.9" or "ROCm 7.1.0"
     power_cap_w: float | None = None
+    compute_capability: float | None = None  # of an NVIDIA card, like 8.9
+
+    @property
+    def address(self) -> str:
+        """On the PCI bus, like 0000:03:00.0."""
+        return self.id.partition("-")[2].replace("-", ":")
+
+    @property
+    def label(self) -> str:
+        return f"GPU {self.index} ({self.name})"
 
 
 class Machine(Record):

@@ -10,7 +10,10 @@ def box_lines(survey: Json) -> list[str]:
     machine, cache = survey["machine"], survey["cache"]
     host = f"{machine['cpu']}, {machine['cores']} cores, {text.size(machine['memory_bytes'])}"
     facts = [("host", f"{host}; Python {survey['python']}")]
-    facts += [(f"GPU {gpu['index']}", describe_gpu(gpu)) for gpu in machine["gpus"]]
+    has_discrete = any(not gpu["unified"] for gpu in machine["gpus"])
+    for gpu in machine["gpus"]:
+        note = "; integrated, so used only if you name it" if gpu["unified"] and has_discrete else ""
+        facts.append((f"GPU {gpu['index']}", describe_gpu(gpu) + note))
     if not machine["gpus"]:
         facts += [("GPU", "none found. Check that NVIDIA's driver, or Linux's amdgpu, is loaded.")]
     facts += [("cache", f"{cache['path']}, {text.size(cache['free_bytes'])} free")]

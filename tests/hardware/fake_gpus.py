@@ -26,6 +26,8 @@ RTX_4090 = {
     "memory_clock": 10501,
     "reasons": 0,
     "pids": (),
+    "capability": (8, 9),
+    "mig": None,
 }
 DGX_SPARK = RTX_4090 | {
     "name": "NVIDIA GB10",
@@ -86,6 +88,7 @@ STRIX_HALO = {
     "temp1_input": 78_000,
     "freq1_input": 2_900_000_000,
 }
+RYZEN_IGPU = STRIX_HALO | {"device": "0x164e", "mem_info_gtt_total": 94 * GIB, "mem_info_gtt_used": 20 * MIB}
 
 # What amdsmi_get_<name> answers; a dict under "by" is keyed by the call's first argument.
 SMI_INSTINCT = {
@@ -123,6 +126,8 @@ class FakeBox:
         monkeypatch.setattr(discovery, "ROOT", root)
         monkeypatch.delenv("ROCM_PATH", raising=False)
         monkeypatch.setitem(sys.modules, "amdsmi", None)
+        for runtime in ("CUDA", "HIP", "ROCR"):
+            monkeypatch.delenv(f"{runtime}_VISIBLE_DEVICES", raising=False)
         self._fake_nvml()
         self.write("proc/sys/kernel/osrelease", "6.17.0")
 
@@ -136,7 +141,7 @@ class FakeBox:
 
     def add_nvidia(self, bus=1, model=RTX_4090, **changes):
         """Returns the card's values; change them to change the next reading. An exception is raised."""
-        card = model | {"bus": bus, "present": True} | changes
+        card = model | {"bus": bus, "present": True, "uuid": f"GPU-{bus}932f937-d72c-4106-c12f-20bd9faed9f6"} | changes
         self._nvidia.append(card)
         return card
 
@@ -148,7 +153,7 @@ class FakeBox:
             self._kfd_ids[address] = 50_000 + bus
             node = f"sys/class/kfd/kfd/topology/nodes/{len(self._kfd_ids)}"
             self.write(f"{node}/gpu_id", self._kfd_ids[address])
-            self.write(f"{node}/properties", f"simd_count 192\nlocation_id {bus << 8}\ndomain 0")
+            self.write(f"{node}/properties", f"simd_count 192\nlocation_id {bus << 8}\ndomain 0\nunique_id {bus}")
         return address
 
     def set_amd(self, address, **files):
@@ -190,6 +195,9 @@ class FakeBox:
             if not self._nvidia:
                 raise pynvml.NVMLError(pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
 
+        def mig_instance(card, slot):
+            return {"uuid": card["mig"][slot]}
+
         clocks = {pynvml.NVML_CLOCK_SM: "clock", pynvml.NVML_CLOCK_MEM: "memory_clock"}
         calls = {
             "Init": init,
@@ -198,6 +206,10 @@ class FakeBox:
             "DeviceGetCount": lambda: len(self._nvidia),
             "DeviceGetHandleByIndex": lambda at: value(self._nvidia[at], "present") and self._nvidia[at],
             "DeviceGetPciInfo": lambda card: pynvml.nvmlPciInfo_t(bus=value(card, "bus")),
+            "DeviceGetUUID": lambda card: value(card, "uuid"),
+            "DeviceGetMaxMigDeviceCount": lambda card: len(value(card, "mig")),
+            "DeviceGetMigDeviceHandleByIndex": mig_instance,
+            "DeviceGetCudaComputeCapability": lambda card: value(card, "capability"),
             "DeviceGetName": lambda card: value(card, "name"),
             "DeviceGetMemoryInfo": lambda card, version=None: pynvml.c_nvmlMemory_t(
                 total=value(card, "total"), used=value(card, "used")

@@ -83,6 +83,7 @@ def test_a_discrete_nvidia_card(box):
         driver="575.57.08",
         runtime="CUDA 12.9",
         power_cap_w=450,
+        compute_capability=8.9,
     )
     assert gpu.read() == GpuReading(
         gpu.info.id,
@@ -98,13 +99,13 @@ def test_a_discrete_nvidia_card(box):
     assert gpu.processes() == {41, 42}
 
 
-def test_each_vendor_is_numbered_in_pci_order(box):
+def test_cards_are_numbered_vendor_by_vendor_in_pci_order(box):
     box.add_nvidia(bus=0xA1, power_mw=2000)
     box.add_nvidia(bus=0x0B, power_mw=1000)
     box.add_amd(bus=0xC3, power1_average=4_000_000)
     box.add_amd(bus=0x03, power1_average=3_000_000)
     found = {(gpu.info.vendor, gpu.info.index): gpu.read().power_w for gpu in find_gpus()}
-    assert found == {("nvidia", 0): 1, ("nvidia", 1): 2, ("amd", 0): 3, ("amd", 1): 4}
+    assert found == {("nvidia", 2): 1, ("nvidia", 3): 2, ("amd", 0): 3, ("amd", 1): 4}
 
 
 def test_a_card_that_cannot_compute_is_numbered_last(box):
