@@ -10,12 +10,13 @@ from datetime import datetime, timedelta
 from rig.protocol.errors import BadInput
 from rig.protocol.units import parse_duration
 
+GRACE_MINUTES = 60  # a time that passed so lately is more likely missed than meant for tomorrow
 _TIME_OF_DAY = re.compile(r"(\d{1,2})(?:[:.](\d\d))?(?::(\d\d))?\s*(am|pm)?")
 
 
 def parse_deadline(until: str | None, budget: str | None, now: float) -> float | None:
     """The earlier of the two, as a moment. It is fixed once, so a change of daylight saving cannot move it."""
-    moments = [_next(until, now)] if until else []
+    moments = [_next(until, now, is_capped=bool(budget))] if until else []
     try:
         moments += [now + parse_duration(budget)] if budget else []
     except ValueError as error:
@@ -23,7 +24,7 @@ def parse_deadline(until: str | None, budget: str | None, now: float) -> float |
     return min(moments, default=None)
 
 
-def _next(until: str, now: float) -> float:
+def _next(until: str, now: float, is_capped: bool) -> float:
     match = _TIME_OF_DAY.fullmatch(until.strip().lower())
     try:
         if not match or not (match[2] or match[4]) or (match[4] and int(match[1]) > 12):
@@ -35,8 +36,14 @@ def _next(until: str, now: float) -> float:
     except ValueError:
         raise BadInput(f"--until: '{until}' is not a time of day; write it like 07:00.") from None
     # When the clocks go back, a time comes twice.
-    moments = (day.replace(fold=fold).timestamp() for day in (today, today + timedelta(days=1)) for fold in (0, 1))
-    return next(moment for moment in moments if moment > now)
+    moments = [(today + timedelta(days)).replace(fold=fold).timestamp() for days in (-1, 0, 1) for fold in (0, 1)]
+    last, coming = max(each for each in moments if each <= now), min(each for each in moments if each > now)
+    if not is_capped and now - last < GRACE_MINUTES * 60 and coming - last > 12 * 3600:
+        raise BadInput(
+            f"--until: {until.strip()} passed less than {GRACE_MINUTES} minutes ago, so the run would last until that"
+            " time tomorrow. Give a later time, or say how long with --for, like --for 24h."
+        )
+    return coming
 
 
 @asynccontextmanager
