@@ -1,11 +1,12 @@
 """What a reader of a score must also know, derived from the run."""
 
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 
 from rig.analysis.score import Score, repeated_trials, unjudged_tasks
 from rig.analysis.usage import Usage
 from rig.protocol.episode import Outcome
-from rig.protocol.run import Run
+from rig.protocol.run import DAMAGED, Run
 from rig.protocol.tally import Tally
 from rig.protocol.units import plural
 
@@ -26,6 +27,8 @@ def caveats(run: Run, score: Score, total: Tally, usages: Sequence[Usage]) -> It
     yield from run.pins.benchmark.caveats
     if (grader := run.pins.grader) and grader.identity() != run.pins.benchmark.identity():
         yield f"It was played on {run.pins.benchmark.source}, and re-scored under {grader.source}."
+    yield from _damage(run)
+    yield from _taken_over(run)
     if score.scored < score.planned:
         yield (
             f"{score.scored} of {score.planned} episodes are scored, a random sample of the plan. "
@@ -41,7 +44,9 @@ def caveats(run: Run, score: Score, total: Tally, usages: Sequence[Usage]) -> It
             f"{plural(timeouts, 'episode')} ran out of time. To go further: rig resume {run.path} --task-timeout"
             " DURATION"
         )
-    if errors := [episode for episode in run.episodes.values() if episode.outcome.is_error]:
+    if errors := [
+        episode for episode in run.episodes.values() if episode.outcome.is_error and episode.detail != DAMAGED
+    ]:
         yield (
             f"{plural(len(errors), 'episode')} broke through no fault of the agent's, first because"
             f" {errors[0].detail[:300]}"
@@ -77,7 +82,7 @@ def caveats(run: Run, score: Score, total: Tally, usages: Sequence[Usage]) -> It
             f"The server was restarted {plural(len(run.server_restarts), 'time')}, first because"
             f" {run.server_restarts[0].cause}."
         )
-    if restarted := sum(bool(episode.restarts) for episode in run.episodes.values()):
+    if restarted := sum(bool({*episode.restarts} - {DAMAGED}) for episode in run.episodes.values()):
         yield f"{plural(restarted, 'episode')} began again, because the journal no longer matched the requests."
     if any(sitting.preflight is None for sitting in run.sittings):
         yield "Preflight was skipped, so the server's settings were not checked against the profile."
@@ -86,6 +91,34 @@ def caveats(run: Run, score: Score, total: Tally, usages: Sequence[Usage]) -> It
     )
     if run.profile.note:
         yield run.profile.note
+
+
+def _damage(run: Run) -> Iterator[str]:
+    waiting = [episode for episode in run.episodes.values() if episode.detail == DAMAGED]
+    again = sum(DAMAGED in episode.restarts and episode.detail != DAMAGED for episode in run.episodes.values())
+    if waiting:
+        remedy = "Import the results again." if run.manifest.is_imported else f"Play again with: rig resume {run.path}"
+        yield (
+            f"The journal has damaged or missing lines in {plural(len(waiting), 'episode')}, first in task"
+            f" {waiting[0].task}. Such an episode counts as an error, and is never graded. {remedy}"
+        )
+    if again:
+        yield f"{plural(again, 'episode')} had damaged or missing lines in the journal, and began again."
+    if run.journal_gaps > len(waiting) + again:
+        yield (
+            f"The journal has damaged or missing lines in {plural(run.journal_gaps, 'place')}, and the rest was read."
+            " What they held is played again if it was an episode's, and otherwise left out."
+        )
+
+
+def _taken_over(run: Run) -> Iterator[str]:
+    if run.manifest.probe or not any(sitting.command[1:2] == ("plan",) for sitting in run.sittings):
+        return
+    created = datetime.fromisoformat(run.manifest.created).timestamp()
+    count = sum(episode.spans[0].start < created for episode in run.episodes.values() if episode.spans)
+    where = f" at {run.profile.url}" if run.profile.url else ""
+    trust = "" if run.pins.agent.weights else " Its weights are unverified, so rig cannot tell if they changed since."
+    yield f"{plural(count, 'episode')} came from the probe of `rig plan`, played by '{run.profile.name}'{where}.{trust}"
 
 
 def _forgot_its_reasoning(run: Run) -> bool:

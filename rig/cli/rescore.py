@@ -16,7 +16,10 @@ def command(
         o.Text, Option(metavar="NAME|PATH", help="Grade against these tasks.  [default: the run's]")
     ] = None,
     tools: o.Tools = None,
-    judge: Annotated[o.Text, Option(metavar="none", help="Leave the judge's stored verdicts out.")] = None,
+    judge: Annotated[
+        o.Text, Option(metavar="none", help="Leave the judge's stored verdicts out.  [default: use them]")
+    ] = None,
+    undo: Annotated[bool, Option("--undo", help="Return to the grades from before any re-scoring.")] = False,
     wait: o.Wait = False,
     as_json: o.AsJson = False,
 ) -> None:
@@ -30,12 +33,10 @@ def command(
     from rig.runner.rescoring import rescore
     from rig.store.folder import RunFolder
 
-    if judge not in (None, "none"):
-        raise BadInput(
-            "Re-scoring calls no model: it uses the judge's stored verdicts, or with `--judge none` leaves them out."
-        )
+    if undo and typed:
+        raise BadInput(f"--undo returns to the run's own grades, so leave out --{next(iter(typed))}.")
     folder = RunFolder.find(run)
-    changes = drive(lambda _: rescore(folder, typed, judge == "none", wait))
+    changes = drive(lambda _: rescore(folder, typed, undo, wait))
     after = Runs([str(folder.path)])
     present(
         {**after.summaries[0], "changes": changes},

@@ -1,6 +1,7 @@
 """A run, as its folder describes it."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -11,6 +12,8 @@ from rig.protocol.hardware import Machine
 from rig.protocol.pins import Pins
 from rig.protocol.profile import Profile, RunOptions
 from rig.protocol.record import Record
+
+DAMAGED = "a line of it in the journal is damaged or missing"  # the detail of such an episode, and why it restarts
 
 
 class Manifest(Record):
@@ -24,6 +27,7 @@ class Manifest(Record):
     machine: Machine | None
     catalogue: tuple[Task, ...]  # every task of the benchmark, played or not
     probe: bool = False  # played by `rig plan`; the run that it forecasts takes its episodes over
+    folder: str | None = None  # where it was created, which shows where its files went if the project is moved
 
     @property
     def is_imported(self) -> bool:
@@ -34,14 +38,17 @@ class Manifest(Record):
 
         A series cannot tell apart two servers that reveal nothing but one model name.
         """
-        return self.pins.series == other.pins.series and self._unverified_servers() == other._unverified_servers()
+        return self.played(other.pins, other.profiles)
 
-    def _unverified_servers(self) -> dict[Role, tuple[str, str | None]]:
-        return {
-            role: (lock.profile, profile.url if (profile := self.profiles.get(role)) else None)
-            for role, lock in self.pins.locks().items()
-            if lock.weights is None
-        }
+    def played(self, pins: Pins, profiles: Mapping[Role, Profile]) -> bool:
+        """The same question, of a run that has not begun."""
+        same_servers = _unverified_servers(self.pins, self.profiles) == _unverified_servers(pins, profiles)
+        return same_servers and self.pins.series == pins.series
+
+
+def _unverified_servers(pins: Pins, profiles: Mapping[Role, Profile]) -> dict[Role, tuple[str, str | None]]:
+    locks = pins.locks()
+    return {role: (each.name, each.url) for role, each in profiles.items() if role in locks and not locks[role].weights}
 
 
 class Contest(Record):
@@ -67,6 +74,7 @@ class Run:
     server_restarts: list[ServerRestarted] = field(default_factory=list)
 
     regrading: Regraded | None = None  # the latest
+    journal_gaps: int = 0  # places where lines are damaged or missing
 
     @property
     def pins(self) -> Pins:
@@ -74,6 +82,11 @@ class Run:
         if regrading is None:
             return pins
         return pins.model_copy(update={"grader": regrading.grader, "judge": pins.judge if regrading.judged else None})
+
+    @property
+    def has_other_grader(self) -> bool:
+        """Whether it stands re-scored under other pins than it was played with."""
+        return self.pins.series != self.manifest.pins.series
 
     @property
     def profile(self) -> Profile:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Protocol
 
 from rig import __version__
@@ -23,6 +24,7 @@ from rig.runner.setup import Setup
 from rig.servers.stream import Stream
 from rig.store.folder import Journal, RunFolder
 from rig.suites.base import Suite
+from rig.system.claims import is_claimed
 from rig.system.clock import now
 
 log = logging.getLogger(__name__)
@@ -86,11 +88,12 @@ class Entrant:
             self.journal, self.is_open = self._files.enter_context(self.folder.writing()), True
         pinned = self.run.manifest.pins
         refuse_changed_pins(pinned.identity(), arrival.pins.as_known_to(pinned).identity())
+        self.journal.restart_damaged(now())
         self.extend(plan.tasks[:1] if self._probe else plan.tasks, 1 if self._probe else plan.trials)
         self.record(arrival.sitting.model_copy(update={"deadline": deadline, "command": ("rig", *sys.argv[1:])}))
 
     def extend(self, tasks: Sequence[Task], trials: int) -> None:
-        if trials > self.run.trials or any(task.id not in self.run.tasks for task in tasks):
+        if trials > self.run.trials or any(self.run.tasks.get(task.id) != task for task in tasks):
             self.record(Planned(at=now(), tasks=tuple(tasks), trials=trials))
 
     def close(self) -> None:
@@ -109,14 +112,14 @@ class Entrant:
             machine=arrival.sitting.machine,
             catalogue=tuple(plan.suite.catalogue),
             probe=self._probe,
+            folder=str(self.folder.path.resolve()),
         )
         self.folder.create(manifest, takes_over=_probe_to_take_over(manifest, plan.tasks))
 
     def pace(self, machine: Machine) -> Pace:
         kind = digest(machine.kind())
         if kind not in self._paces:
-            series = self.run.manifest.pins.series
-            earlier = earlier_runs(lambda each: each.pins.series == series, besides=self.folder.path)
+            earlier = earlier_runs(self.run.manifest.shares_model_with, besides=self.folder.path)
             history: list[Episode] = [episode for run in (*earlier, self.run) for episode in played_on(run, machine)]
             self._paces[kind] = Pace(history, self.setup.agent.agent.max_tokens, self.setup.task_timeout)
             self._speeds[kind] = role_total(history, "agent").speeds
@@ -133,9 +136,17 @@ class Entrant:
 
 def _probe_to_take_over(manifest: Manifest, tasks: Sequence[Task]) -> RunFolder | None:
     """What `rig plan` played counts, provided that this run would have played it first."""
-    seed, series, order = manifest.options.seed, manifest.pins.series, [task.id for task in tasks]
-    for probe in earlier_runs(lambda each: each.probe and each.options.seed == seed and each.pins.series == series):
-        if list(probe.tasks) == order[: len(probe.tasks)] and not probe.regrading:
-            log.info("Taking over the episodes of %s", probe.path)
-            return RunFolder.find(probe.path)
+    agent, order = manifest.profiles["agent"], [task.id for task in tasks]
+
+    def is_own_probe(other: Manifest) -> bool:
+        is_same_profile = (other.profiles["agent"].name, other.profiles["agent"].url) == (agent.name, agent.url)
+        is_same_order = other.options.seed == manifest.options.seed
+        return other.probe and is_same_profile and is_same_order and other.shares_model_with(manifest)
+
+    for probe in earlier_runs(is_own_probe):
+        folder = RunFolder(Path(probe.path))
+        if list(probe.tasks) == order[: len(probe.tasks)] and not probe.regrading and not is_claimed(folder.claim):
+            where = f" at {agent.url}" if agent.url else ""
+            log.info("Taking over the episodes of %s, which '%s' played%s", probe.path, agent.name, where)
+            return folder
     return None

@@ -57,7 +57,7 @@ async def export_results(folder: RunFolder, target: Path) -> int:
 
 
 async def _info_and_tasks(folder: RunFolder, run: Run, task_ids: list[str]) -> Json:
-    if run.manifest.is_imported and not run.regrading:
+    if run.manifest.is_imported and not run.has_other_grader:
         return folder.source()
     async with open_tau2(grading_options(run, {}), cache("logs") / "worker.log", patience=120) as suite:
         if changes := describe_changes(run.pins.graded_by.identity(), suite.benchmark.identity()):

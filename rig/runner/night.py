@@ -45,12 +45,12 @@ async def programme(entrants: Sequence[Entrant], wait: bool) -> AsyncIterator[Pr
         task_ids = [task.id for task in choose_tasks(suite.catalogue, options)]
         trials = options.trials or suite.default_trials
         for earlier in (entrant.folder.read(calls=False) for entrant in entrants if entrant.folder.holds_run):
-            refuse_changed_pins(earlier.manifest.pins.benchmark.identity(), suite.benchmark.identity())
-            if earlier.pins.series != earlier.manifest.pins.series:
+            if earlier.has_other_grader:
                 raise BadInput(
-                    f"{earlier.path} was re-scored under other pins, and two graders cannot share a score. Start a new"
-                    " run."
+                    f"{earlier.path} was re-scored under other pins, and two graders cannot share a score. To continue"
+                    f" it, first return to its own grades with: rig rescore {earlier.path} --undo"
                 )
+            refuse_changed_pins(earlier.manifest.pins.benchmark.identity(), suite.benchmark.identity())
             task_ids, trials = list(dict.fromkeys([*earlier.tasks, *task_ids])), max(trials, earlier.trials)
         if first.setup.checked:
             check_disk(first.folder.path, len(task_ids) * trials * len(entrants))

@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from rig.protocol.chat import Call, Reply, Request
 from rig.protocol.episode import Episode, EpisodeOver, Outcome
 from rig.protocol.errors import BadInput
-from rig.protocol.events import Ended, Regraded
+from rig.protocol.events import Ended, Event, Regraded
 from rig.protocol.profile import RunOptions
 from rig.protocol.record import Json
 from rig.protocol.run import Run
 from rig.runner.caller import STALL_SECONDS
-from rig.runner.setup import with_typed
+from rig.runner.missing_steps import lacks_a_step
+from rig.runner.setup import stored_options, with_typed
 from rig.store.folder import RunFolder
+from rig.store.integrity import damaged_end
 from rig.suites.base import Suite
 from rig.suites.opening import open_suite
 from rig.system.claims import claim
@@ -23,46 +25,70 @@ from rig.system.tasks import together
 
 def grading_options(run: Run, typed: Json) -> RunOptions:
     """The pin or tasks that last graded the run, as they are now, unless others are named."""
-    grader, options = run.pins.graded_by, run.manifest.options
+    grader = run.pins.graded_by
     if typed.keys() & ({"suite", "tools"} if grader.suite == "tau2" else {"tau2", "retrieval"}):
         raise BadInput(
             f"{run.path} is a run of {grader.domain}. --tau2 re-scores a domain, and --suite a trace-graded suite."
         )
-    if run.regrading:
-        options = options.model_copy(update={"tau2" if grader.suite == "tau2" else "suite": grader.source})
-    return with_typed(options, typed)
+    return with_typed(stored_options(run, grader), typed)
 
 
-async def rescore(folder: RunFolder, typed: Json, drop_judge: bool, wait: bool) -> list[Json]:
-    """Returns the verdicts that changed."""
+async def rescore(folder: RunFolder, typed: Json, undo: bool, wait: bool) -> list[Json]:
+    """Returns the verdicts that changed. It starts from the run as played, so no re-scoring limits a later one."""
     async with claim(folder.claim, f"The run {folder.path}", wait):
         with folder.writing() as journal:
-            run, verdicts = journal.run, list[Ended]()
-            judged = run.pins.judge is not None and not drop_judge
-            async with open_suite(
-                grading_options(run, typed), folder.log("worker"), STALL_SECONDS, rescoring=True
-            ) as suite:
-                known = {task.id for task in suite.catalogue}
-                if not known & run.tasks.keys():
-                    raise BadInput(
-                        f"{suite.benchmark.source} has none of this run's tasks. Name the tasks that it played."
-                    )
-                tasks = await suite.describe([task for task in run.tasks if task in known])
-                gradable = (episode for episode in folder.conversations(run) if episode.is_gradable)
-                episodes = counting("Grading", gradable, sum(episode.is_gradable for episode in run.episodes.values()))
-
-                async def grade_some(waiting: Iterator[Episode]) -> None:
-                    for episode in waiting:
-                        verdicts.append(await _verdict(suite, episode, judged, episode.task in known))
-
-                await together(grade_some(episodes) for _ in range(min(os.cpu_count() or 1, 16)))
+            run, played = journal.run, folder.as_played()
             before = dict(run.episodes)
-            journal.record(
-                Regraded(at=now(), grader=suite.benchmark, judged=judged, tasks=tuple(tasks), verdicts=tuple(verdicts))
-            )
+            for event in _undoing(run, played) if undo else await _regrading(folder, run, played, typed):
+                journal.record(event)
     return [
         _change(before[key], after) for key, after in run.episodes.items() if after.outcome is not before[key].outcome
     ]
+
+
+def _undoing(run: Run, played: Run) -> list[Event]:
+    if run.regrading is None:
+        raise BadInput(f"{run.path} was never re-scored, so there is nothing to undo.")
+    verdicts = [
+        Ended(at=now(), **{name: getattr(episode, name) for name in Ended.model_fields.keys() - {"at", "event"}})
+        for episode in played.episodes.values()
+        if episode.is_gradable
+    ]
+    pins, tasks = played.pins, tuple(played.tasks.values())
+    return [Regraded(at=now(), grader=pins.benchmark, judged=bool(pins.judge), tasks=tasks, verdicts=tuple(verdicts))]
+
+
+async def _regrading(folder: RunFolder, run: Run, played: Run, typed: Json) -> list[Event]:
+    judged, verdicts, damaged = _uses_judge(played, typed.get("judge")), list[Ended](), list[Ended]()
+    async with open_suite(grading_options(run, typed), folder.log("worker"), STALL_SECONDS, rescoring=True) as suite:
+        known = {task.id for task in suite.catalogue}
+        if not known & run.tasks.keys():
+            raise BadInput(f"{suite.benchmark.source} has none of this run's tasks. Name the tasks that it played.")
+        tasks = await suite.describe([task for task in run.tasks if task in known])
+        gradable = (episode for episode in folder.conversations(played) if episode.is_gradable)
+        episodes = counting("Grading", gradable, sum(episode.is_gradable for episode in played.episodes.values()))
+
+        async def grade_some(waiting: Iterator[Episode]) -> None:
+            for episode in waiting:
+                verdict = await _verdict(suite, episode, judged, episode.task in known)
+                if verdict.outcome is not episode.outcome and await lacks_a_step(suite, played, episode):
+                    damaged.append(damaged_end(episode.key, episode.spans[-1].end if episode.spans else 0))
+                else:
+                    verdicts.append(verdict)
+
+        await together(grade_some(episodes) for _ in range(min(os.cpu_count() or 1, 16)))
+    regraded = Regraded(at=now(), grader=suite.benchmark, judged=judged, tasks=tuple(tasks), verdicts=tuple(verdicts))
+    return [*damaged, regraded]
+
+
+def _uses_judge(played: Run, typed: str | None) -> bool:
+    own = played.manifest.profiles.get("judge")
+    if typed not in (None, "none", own and own.name, own and own.source):
+        raise BadInput(
+            "Re-scoring calls no model: it uses the stored verdicts of the run's own judge, or with `--judge none`"
+            " leaves them out."
+        )
+    return played.pins.judge is not None and typed != "none"
 
 
 async def _verdict(suite: Suite, episode: Episode, judged: bool, is_known: bool) -> Ended:
@@ -78,7 +104,7 @@ async def _verdict(suite: Suite, episode: Episode, judged: bool, is_known: bool)
             raise EpisodeOver(Outcome.GRADER_ERROR, f"{suite.benchmark.source} has no such task")
         grade = await suite.grade(episode.task, episode.conversation(), stored_verdict if judged else None)
     except EpisodeOver as over:
-        return Ended(**key, outcome=over.outcome, detail=over.detail)
+        return Ended(**key, outcome=over.outcome, detail=over.detail, resumable=episode.resumable)
     return Ended(**key, outcome=grade.outcome, grade=grade)
 
 

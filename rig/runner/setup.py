@@ -7,10 +7,12 @@ from pathlib import Path
 from rig.profiles.loading import load_profile, profile_exists
 from rig.protocol.chat import Role
 from rig.protocol.errors import BadInput
+from rig.protocol.pins import Benchmark
 from rig.protocol.profile import Profile, RunOptions
 from rig.protocol.record import Json
 from rig.protocol.run import Run
 from rig.protocol.units import parse_duration
+from rig.store.moving import relocated
 from rig.system.files import validate
 from rig.system.places import named, user_path
 
@@ -76,18 +78,29 @@ def new_setups(
     return [new_setup(agent, typed, checked, defaults) for agent in agents]
 
 
+def stored_options(run: Run, benchmark: Benchmark) -> RunOptions:
+    """The run's options, naming the benchmark that played or graded it, where that is today."""
+    source: Json = {"suite": benchmark.source}
+    if benchmark.suite == "tau2":
+        source = {"tau2": benchmark.source, "retrieval": benchmark.retrieval}
+    is_own = benchmark.identity() == run.manifest.pins.benchmark.identity()
+    # An import has no pin of its own, and is graded under the default one.
+    return relocated(run.manifest.options.model_copy(update={} if run.manifest.is_imported and is_own else source), run)
+
+
 def resumed_setup(run: Run, typed: Json, weights: str | None, checked: bool) -> Setup:
     """Profiles are read again, so that a server may move and a changed setting is noticed."""
     last = run.sittings[-1] if run.sittings else None
     carried = last.model_dump(include={"task_timeout", "stall_timeout"}) if last else {}
-    options = with_typed(run.manifest.options.model_copy(update=carried), typed)
+    options = with_typed(stored_options(run, run.manifest.pins.benchmark).model_copy(update=carried), typed)
 
     if run.manifest.is_imported:
         raise BadInput(f"{run.path} was imported, so rig has no profile to continue it with. Start one with `rig run`.")
 
     def again(stored: Profile) -> Profile:
+        is_agent, stored = stored.source == run.profile.source, relocated(stored, run)
         found = load_profile(stored.source) if stored.source and profile_exists(stored.source) else stored
-        given = str(user_path(weights)) if weights and stored.source == run.profile.source else None
+        given = str(user_path(weights)) if weights and is_agent else None
         where = given or (stored.weights if stored.weights and Path(stored.weights).exists() else None)
         return found.model_copy(update={"weights": where}) if where else found
 

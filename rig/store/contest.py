@@ -8,7 +8,8 @@ from pydantic import ValidationError
 
 from rig.protocol.errors import BadInput
 from rig.protocol.run import Contest
-from rig.store.folder import RUNS, RunFolder, write_whole
+from rig.store.encoding import refuse_if_newer
+from rig.store.folder import COMPARISON, RunFolder, locate, write_whole
 
 
 @dataclass(frozen=True)
@@ -17,13 +18,11 @@ class ContestFolder:
 
     @classmethod
     def find(cls, reference: str) -> "ContestFolder | None":
-        return next(
-            (cls(path) for path in (Path(reference).expanduser(), RUNS / reference) if cls(path).holds_contest), None
-        )
+        return cls(path) if (path := locate(reference)) and cls(path).holds_contest else None
 
     @property
     def _rules(self) -> Path:
-        return self.path / "comparison.json"
+        return self.path / COMPARISON
 
     @property
     def holds_contest(self) -> bool:
@@ -32,8 +31,9 @@ class ContestFolder:
     def read(self) -> Contest:
         try:
             return Contest.model_validate_json(self._rules.read_bytes())
-        except ValidationError:
-            raise BadInput(f"{self._rules} is damaged, or from a newer rig. Its runs still open one by one.") from None
+        except ValidationError as error:
+            refuse_if_newer(error, self.path)
+            raise BadInput(f"{self._rules} is damaged. Its runs still open one by one.") from None
 
     def write(self, rules: Contest) -> None:
         write_whole(self._rules, rules.model_dump_json(indent=2))

@@ -15,21 +15,19 @@ from pydantic import TypeAdapter, ValidationError
 
 from rig.protocol.episode import Episode
 from rig.protocol.errors import BadInput, RigError, choices
-from rig.protocol.events import Called, Event, Noted, Started
+from rig.protocol.events import Called, Event, Noted, Regraded, Restarted, Started
 from rig.protocol.hardware import Sample
 from rig.protocol.record import Json
-from rig.protocol.run import Manifest, Run
+from rig.protocol.run import DAMAGED, Manifest, Run
+from rig.store.encoding import NewerRig, decode, encode, refuse_if_newer
 from rig.store.folding import conversations, fold, fold_all
+from rig.store.integrity import Integrity
 from rig.store.lines import Appender, read_lines
 
 RUNS = Path("runs")
 FORMAT = 1
+MANIFEST, COMPARISON = "manifest.json", "comparison.json"
 _LEFTOVER = re.compile(r"(rig|worker|server)(-.*)?\.log|\.claim|manifest\.json\.draft")
-
-
-@cache
-def _events() -> TypeAdapter[Event]:
-    return TypeAdapter(Event)
 
 
 @cache
@@ -45,6 +43,16 @@ def write_whole(path: Path, text: str) -> None:
     draft.replace(path)
 
 
+def _places(reference: str) -> tuple[Path, Path]:
+    return Path(reference).expanduser(), RUNS / reference
+
+
+def locate(reference: str) -> Path | None:
+    """The run or comparison at a path, else the one of that name under runs/. No other folder hides it."""
+    held = (path for path in _places(reference) if (path / MANIFEST).is_file() or (path / COMPARISON).is_file())
+    return next(held, None)
+
+
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
@@ -53,9 +61,9 @@ class RunFolder:
     @classmethod
     def find(cls, reference: str) -> "RunFolder":
         """A run by its path, or by its name under runs/."""
-        for path in (Path(reference).expanduser(), RUNS / reference):
-            if cls(path).holds_run:
-                return cls(path)
+        if (found := locate(reference)) and cls(found).holds_run:
+            return cls(found)
+        for path in _places(reference):
             if inside := sorted(path.glob("*/manifest.json")):
                 raise BadInput(f"{path} holds several runs. Name one, like {inside[0].parent}.")
         names = [str(folder.path.relative_to(RUNS)) for folder in reversed(cls.all())]
@@ -93,7 +101,7 @@ class RunFolder:
 
     @property
     def _manifest(self) -> Path:
-        return self.path / "manifest.json"
+        return self.path / MANIFEST
 
     @property
     def _journal(self) -> Path:
@@ -124,27 +132,31 @@ class RunFolder:
         text = self._manifest.read_bytes()
         with suppress(ValueError, TypeError, KeyError):
             if (version := json.loads(text)["format"]) > FORMAT:
-                raise RigError(f"{self.path} has format {version}, from a newer rig. Upgrade rig to open it.")
+                raise NewerRig(self.path, f"format {version}")
         try:
             return Manifest.model_validate_json(text)
-        except ValidationError:
+        except ValidationError as error:
+            refuse_if_newer(error, self.path)
             raise BadInput(f"{self._manifest} is damaged, or is not the manifest of a rig run.") from None
 
-    def events(self, calls: bool = True) -> Iterator[Event]:
-        return read_lines(
-            self._journal, _events(), passing_over=() if calls else (b'"event":"called"', b'"event":"noted"')
-        )
+    def events(self, integrity: Integrity | None = None) -> Iterator[Event]:
+        lines = (line for text in read_lines(self._journal) for line in decode(text, self.path))
+        return (integrity or Integrity(self.manifest())).checked(lines)
 
     def read(self, calls: bool = True) -> Run:
-        """Without `calls` it is far quicker, and has outcomes and times but no counts."""
+        """Without `calls` it is quicker, and has outcomes and times but no counts."""
+        return self._read(() if calls else (Called, Noted))[0]
+
+    def as_played(self) -> Run:
+        """With the outcomes from before any re-scoring, and no counts."""
+        return self._read((Called, Noted, Regraded))[0]
+
+    def _read(self, without: tuple[type[Event], ...] = ()) -> tuple[Run, Integrity]:
         run = Run(str(self.path), self.manifest())
-        try:
-            fold_all(run, self.events(calls))
-        except KeyError as error:
-            raise RigError(
-                f"{self._journal} names an episode that it never planned, {error}. Restore the file."
-            ) from None
-        return run
+        integrity = Integrity(run.manifest)
+        fold_all(run, (event for event in self.events(integrity) if type(event) not in without))
+        run.journal_gaps = integrity.gaps
+        return run, integrity
 
     def conversations(self, run: Run) -> Iterator[Episode]:
         return conversations(run, self.events())
@@ -157,15 +169,20 @@ class RunFolder:
         return dict(json.loads((self.path / "source.json").read_bytes()))
 
     def samples(self) -> list[Sample]:
-        return sorted(read_lines(self._telemetry, _samples(), skip_damaged=True), key=lambda sample: sample.at)
+        samples = []
+        for line in read_lines(self._telemetry):
+            with suppress(ValidationError):  # a damaged sample leaves a gap, as a missed one does
+                samples.append(_samples().validate_json(line))
+        return sorted(samples, key=lambda sample: sample.at)
 
     @contextmanager
     def writing(self) -> Iterator["Journal"]:
+        run, integrity = self._read()  # first, so that a run which cannot be read is not touched
         with closing(Appender(self._journal)) as events, closing(Appender(self._telemetry)) as samples:
             directory = os.open(self.path, os.O_RDONLY)
             os.fsync(directory)  # so that the files' names survive a power cut
             os.close(directory)
-            yield Journal(self.read(), events, samples)
+            yield Journal(run, integrity, events, samples)
 
 
 @dataclass(frozen=True)
@@ -173,6 +190,7 @@ class Journal:
     """A run that is being written. `run` always equals what reading the folder would give."""
 
     run: Run
+    _integrity: Integrity
     _events: Appender
     _samples: Appender
 
@@ -180,18 +198,24 @@ class Journal:
         """Without adding it to `run`: for a writer of many events, who will read the folder afterwards."""
         # What costs nothing to play again needs no wait for the disk.
         durable = durable and not isinstance(event, Noted | Started)
-        line = event.model_dump_json(exclude_none=isinstance(event, Noted | Called)).encode()
+        seq = self._integrity.next_seq(event)
         try:
-            self._events.append(line, durable)
+            self._events.append(encode(event, seq), durable)
         except OSError as error:
             raise RigError(
                 f"Cannot write the journal of {self.run.path}: {error.strerror}. "
                 f"Make room, then continue with: rig resume {self.run.path}"
             ) from None
+        self._integrity.count(event, seq)
 
     def record(self, event: Event) -> None:
         self.append(event)
         fold(self.run, event)
+
+    def restart_damaged(self, at: float) -> None:
+        """What is left of a damaged episode stays in the file, but is never continued."""
+        for task, trial in sorted(self._integrity.damaged):
+            self.record(Restarted(at=at, task=task, trial=trial, reason=DAMAGED))
 
     def sample(self, sample: Sample) -> None:
         with suppress(OSError):  # telemetry never stops a run

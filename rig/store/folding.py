@@ -1,6 +1,6 @@
 """Adding journal events up into a run. Reading a folder and playing a night both go through here."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -53,7 +53,7 @@ def fold(run: Run, event: Event) -> None:
             run.episodes = {key: run.episodes.get(key) or Episode(*key) for key in keys}
         case Regraded():
             run.regrading = event.model_copy(update={"verdicts": (), "tasks": ()})
-            run.tasks |= {task.id: task for task in event.tasks}
+            run.tasks |= {task.id: task for task in event.tasks if task.id in run.tasks}
             for verdict in event.verdicts:
                 before = run.episodes[verdict.task, verdict.trial]
                 _put(run, replace(_judged(before, verdict), earlier_rewards=(*before.earlier_rewards, before.reward)))
@@ -66,6 +66,7 @@ def fold(run: Run, event: Event) -> None:
 def conversations(run: Run, events: Iterable[Event]) -> Iterator[Episode]:
     """Each started episode with its steps, one at a time, so that a long run is never all in memory."""
     steps: dict[Key, list[Message | Call]] = {}
+    restarts = Counter[Key]()
     for event in events:
         match event:
             case Started():
@@ -74,8 +75,10 @@ def conversations(run: Run, events: Iterable[Event]) -> Iterator[Episode]:
                 steps.setdefault((event.task, event.trial), []).append(_step(event))
             case Restarted():
                 steps[event.task, event.trial] = []
+                restarts[event.task, event.trial] += 1
             case Ended() if not _may_continue(event) and (key := (event.task, event.trial)) in run.episodes:
-                yield replace(run.episodes[key], steps=tuple(steps.pop(key, ())))
+                if restarts[key] >= len(run.episodes[key].restarts):  # or it was found damaged, and played again
+                    yield replace(run.episodes[key], steps=tuple(steps.pop(key, ())))
     yield from (replace(run.episodes[key], steps=tuple(rest)) for key, rest in steps.items() if key in run.episodes)
 
 
@@ -121,9 +124,9 @@ def _advanced(episode: Episode, event: Started | Restarted | Ended) -> Episode:
         return replace(
             episode, outcome=outcome, spans=(*episode.spans, Span(event.at, event.at, event.node)), limit=event.limit
         )
-    episode = replace(episode, spans=_until(episode, event.at))
     if isinstance(event, Restarted):
         return replace(episode, steps=(), charged_seconds=0, turns=0, restarts=(*episode.restarts, event.reason))
+    episode = replace(episode, spans=_until(episode, event.at))
     if event.outcome is Outcome.INTERRUPTED and episode.outcome.is_scored:
         return episode
     # Dropping what is finished holds a long run's memory flat.

@@ -4,37 +4,20 @@ import mmap
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeVar
 
-from pydantic import TypeAdapter, ValidationError
-
-from rig.protocol.errors import RigError
-
-T = TypeVar("T")
+from pydantic_core import from_json
 
 
-def read_lines(
-    path: Path, kind: TypeAdapter[T], skip_damaged: bool = False, passing_over: tuple[bytes, ...] = ()
-) -> Iterator[T]:
-    """Every whole line. A torn last line is a write that never finished, and is passed over."""
+def read_lines(path: Path) -> Iterator[bytes]:
+    """Every line, damaged or not. A torn last line is a write that never finished, and is passed over."""
     if not path.exists():
         return
     with path.open("rb") as file:
-        end = _whole_length(file.fileno())
-        for number, line in enumerate(file, 1):
-            end -= len(line)
-            if end < 0:
-                return
-            if any(mark in line for mark in passing_over):
-                continue
-            try:
-                yield kind.validate_json(line)
-            except ValidationError:
-                if not skip_damaged and line.strip():
-                    raise RigError(
-                        f"Line {number} of {path} is damaged. Restore the file, or delete the lines from there on: "
-                        "`rig resume` plays again what they held."
-                    ) from None
+        left = _whole_length(file.fileno())
+        while left > 0 and (line := file.readline(left)):
+            left -= len(line)
+            if line.strip():
+                yield line
 
 
 def _whole_length(descriptor: int) -> int:
@@ -42,9 +25,11 @@ def _whole_length(descriptor: int) -> int:
         return 0
     with mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ) as data:
         end = data.rfind(b"\n") + 1
-        last = data.rfind(b"\n", 0, max(end - 1, 0)) + 1
-        # After a power cut, a block that never reached the disk reads as zeros.
-        return last if data.find(b"\0", last, end) >= 0 else end
+        try:
+            from_json(data[end:])
+        except ValueError:
+            return end
+        return len(data)  # the last line lacks only its line end, as some editors leave it
 
 
 class Appender:
@@ -52,6 +37,8 @@ class Appender:
         self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o644)
         self._length = _whole_length(self._descriptor)
         os.ftruncate(self._descriptor, self._length)
+        if self._length and os.pread(self._descriptor, 1, self._length - 1) != b"\n":
+            self.append(b"")
 
     def append(self, line: bytes, durable: bool = False) -> None:
         rest = memoryview(line + b"\n")

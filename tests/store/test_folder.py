@@ -1,4 +1,5 @@
 import json
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,9 +11,10 @@ from rig.analysis.summary import summarise
 from rig.profiles.loading import load_profile
 from rig.profiles.locks import changes, read_lock
 from rig.protocol.errors import RigError
-from rig.protocol.events import Ended, Started
+from rig.protocol.events import Called, Ended, Started
+from rig.protocol.run import DAMAGED
 from rig.store.folder import RunFolder
-from tests.support.runs import write_run
+from tests.support.runs import call, write_run
 
 
 @pytest.fixture(scope="module")
@@ -27,10 +29,12 @@ def test_a_journal_cut_at_any_byte_keeps_its_whole_lines_and_can_be_added_to(sto
     folder, journal, whole = stored
     kept = whole[: round(share * len(whole))]
     journal.write_bytes(kept + debris)
-    assert len(list(folder.events())) == kept.count(b"\n")
+    lacks_only_its_end = whole[len(kept) :].startswith(b"\n") and debris != b"\0" * 9
+    stored_events = [each for each in folder.events() if getattr(each, "detail", "") != DAMAGED]
+    assert len(stored_events) == kept.count(b"\n") + lacks_only_its_end
     with folder.writing() as writing:
-        if writing.run.episodes:
-            writing.record(Started(at=99, task="2", trial=1))
+        if due := [each for each in writing.run.episodes.values() if not each.outcome.is_scored]:
+            writing.record(Started(at=99, task=due[0].task, trial=due[0].trial))
     assert folder.read() == writing.run
 
 
@@ -47,12 +51,15 @@ def test_a_damaged_journal_is_read_or_refused_but_never_crashes(stored, share, l
         assert json.loads(json.dumps(summarise(folder.read(), []), allow_nan=False))["started"] <= 5
 
 
-def test_damage_in_the_middle_names_its_line(tmp_path):
-    folder = write_run(tmp_path / "a", ["PF"])
-    journal = folder.path / "journal.jsonl"
-    journal.write_text(journal.read_text().replace('"event":"ended"', '"event":"en', 1))
-    with pytest.raises(RigError, match="Line 5 of"):
-        folder.read()
+def test_a_reply_and_a_verdict_are_on_the_disk_before_the_run_goes_on(tmp_path, monkeypatch):
+    folder, synced = write_run(tmp_path / "a", ["P-"]), []
+    monkeypatch.setattr(os, "fdatasync", lambda descriptor: synced.append(os.fstat(descriptor).st_size))
+    key = {"at": 50, "task": "1", "trial": 0}
+    with folder.writing() as journal:
+        journal.record(Started(**key))
+        for event in (Called(**key, call=call(), charged_seconds=1), Ended(**key, outcome="loop")):
+            journal.record(event)
+            assert synced[-1:] == [(folder.path / "journal.jsonl").stat().st_size]
 
 
 def test_a_timeout_that_is_continued_and_interrupted_stays_in_the_score(tmp_path):

@@ -31,13 +31,12 @@ def available() -> dict[str, Path]:
 
 
 def load(reference: str, tools_file: str | None = None) -> TaskSet:
-    """A suite by its path or name. A single file is read with the suite.json and toolsets beside it."""
-    path = user_path(reference)
-    source = str(path)
+    """A suite by its name, else its path. A single file is read with the suite.json and toolsets beside it."""
+    suites = available()
+    path = suites.get(reference) or user_path(reference)
+    source = reference if reference in suites else str(path)
     if not path.exists():
-        if reference not in (suites := available()):
-            raise BadInput(f"There is no suite, folder or file '{reference}'. {choices(reference, suites)}")
-        path, source = suites[reference], reference
+        raise BadInput(f"There is no suite, folder or file '{reference}'. {choices(reference, suites)}")
     files = _task_files(path) if path.is_dir() else [path]
     if not files:
         raise BadInput(f"{path} holds no task files. Add a .json file of tasks.")
