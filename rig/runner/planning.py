@@ -1,4 +1,4 @@
-"""What a forecast rests on: this series' history, else another profile's tokens, else a probe."""
+"""What a forecast rests on: this series' history, else a like profile's tokens, else a probe."""
 
 import logging
 import shutil
@@ -10,15 +10,15 @@ from statistics import median
 
 from rig.analysis.budget import Basis, Part
 from rig.analysis.forecast import timings
+from rig.analysis.likeness import seen_thinking, talks_alike, thinks_alike
 from rig.analysis.score import score
 from rig.analysis.usage import Telemetry
 from rig.profiles.locks import changes, read_lock
 from rig.protocol.errors import BadInput, RigError
 from rig.protocol.hardware import Machine, Speeds
-from rig.protocol.pins import Pins
 from rig.protocol.profile import RunOptions, is_greedy
 from rig.protocol.record import Json
-from rig.protocol.run import Run
+from rig.protocol.run import Manifest, Run
 from rig.protocol.units import plural
 from rig.runner.box import LocalBox, make_pins
 from rig.runner.entrant import Entrant, Watcher
@@ -55,26 +55,23 @@ def basis_of(
         seen=seen,
         other_model=speeds is not None,
         load_seconds=median(loads) if loads else None,
-        watts=Telemetry(RunFolder.find(latest.path).samples()).usage(here).mean_power_w,
+        watts=Telemetry(RunFolder(Path(latest.path)).samples()).usage(here).mean_power_w,
         pass_rate=None if speeds else score([episode for _, episodes in played for episode in episodes]).pass_rate,
     )
 
 
-def from_history(pins: Pins, machine: Machine, besides: Path | None = None) -> Basis | None:
-    earlier = earlier_runs(lambda each: each.pins.series == pins.series, besides)
-    return basis_of(earlier, f"series {pins.series} on this hardware", machine)
+def from_history(manifest: Manifest, machine: Machine, besides: Path | None = None) -> Basis | None:
+    earlier = earlier_runs(manifest.shares_model_with, besides)
+    return basis_of(earlier, f"series {manifest.pins.series} on this hardware", machine)
 
 
 def from_other_profile(run: Run) -> Basis | None:
-    """Another profile's token counts on the same tasks, at the speeds that this run's preflight measured."""
-    sitting, benchmark = run.sittings[-1], run.pins.benchmark.identity()
+    """A like profile's token counts on the same tasks, at the speeds that this run's preflight measured."""
+    sitting = run.sittings[-1]
     if not sitting.preflight or not sitting.preflight.speeds.decode_tps:
         return None
-    others = earlier_runs(lambda each: each.pins.benchmark.identity() == benchmark, besides=Path(run.path))
-    # A sibling quant talks most like this one.
-    for other in sorted(
-        others, key=lambda each: (each.profile.model == run.profile.model, each.manifest.created), reverse=True
-    ):
+    others = earlier_runs(lambda each: talks_alike(each, run.manifest), besides=Path(run.path))
+    for other in reversed([each for each in others if thinks_alike(seen_thinking(each), seen_thinking(run))]):
         source = f"'{other.profile.name}', by their tokens at this profile's speed"
         if basis := basis_of([other], source, sitting.machine, sitting.preflight.speeds):
             return replace(basis, load_seconds=sitting.load_seconds)
@@ -91,10 +88,10 @@ def _from_locks(entrant: Entrant, suite: Suite, box: Machine) -> Basis | None:
         return None
     pins = make_pins(locks, suite, entrant.setup.options)
     earlier = earlier_runs(
-        lambda each: each.pins.series == pins.series and bool(each.machine and box.includes(each.machine))
+        lambda each: each.played(pins, profiles) and bool(each.machine and box.includes(each.machine))
     )
-    machine = earlier[-1].manifest.machine if earlier else None
-    return from_history(pins, machine) if machine else None
+    latest = earlier[-1].manifest if earlier else None
+    return from_history(latest, latest.machine) if latest and latest.machine else None
 
 
 async def plan_profile(setup: Setup, watcher: Watcher, wait: bool) -> Part:
@@ -120,7 +117,7 @@ async def _measure(entrant: Entrant, box: LocalBox, wait: bool) -> Basis:
             await shift.arrive()
             run, began = entrant.run, time.monotonic()
             machine = run.sittings[-1].machine
-            if basis := from_history(run.pins, machine) or from_other_profile(run):
+            if basis := from_history(run.manifest, machine) or from_other_profile(run):
                 return basis
             log.info("Nothing to go by yet, so playing a probe. The run that follows takes its episodes over.")
             step = entrant.setup.options.concurrency
@@ -181,7 +178,7 @@ class Outlook:
 
     def __init__(self, run: Run) -> None:
         self._run, machine = run, run.sittings[-1].machine
-        self._earlier = from_history(run.pins, machine, besides=Path(run.path)) or from_other_profile(run)
+        self._earlier = from_history(run.manifest, machine, besides=Path(run.path)) or from_other_profile(run)
 
     def part(self) -> Part | None:
         run, basis = self._run, self._earlier

@@ -1,5 +1,18 @@
+import time
+from datetime import datetime
+
+import pytest
+
+from rig.analysis.likeness import model_family, talks_alike
+from rig.protocol.errors import BadInput
+from rig.protocol.profile import Profile
+from rig.runner.deadline import parse_deadline
 from tests.support.model_server import Says
+from tests.support.projects import calls_yes, write_suite
+from tests.support.runs import manifest
 from tests.support.user import AIRLINE, OFFLINE, chat
+
+MINE = ("--suite", "mine", "--json")
 
 
 def test_a_probe_is_played_once_and_counts_toward_the_run(rig):
@@ -35,9 +48,77 @@ def test_from_a_run_needs_no_profile_or_server(rig):
 def test_another_profiles_tokens_are_scaled_by_measured_speed(rig):
     rig.serve(chat(2))
     rig.run("--limit", "3")
-    slow = rig.serve(lambda _: Says("Hello.", tokens=3, delay=0.199), "slow")  # 10 tokens a second
-    forecast = rig("plan", "--profile", "slow", "--domain", "airline", *OFFLINE, "--limit", "3", "--json").json
+    slow = rig.serve(lambda _: Says("Hello.", tokens=3, delay=0.199), "model-Q8_0")  # 10 tokens a second
+    forecast = rig("plan", "--profile", "model-Q8_0", "--domain", "airline", *OFFLINE, "--limit", "3", "--json").json
     assert "'model', by their tokens" in forecast["source"]
     assert 25 < forecast["seconds"]["p50"] - forecast["profiles"][0]["load_seconds"] < 35  # 3 episodes of 100 tokens
     assert len(slow.requests) <= 5
     assert [path.name for path in (rig.folder / "runs").iterdir()] == ["a"]
+
+
+def test_endpoints_that_share_only_a_model_name_share_no_episodes(rig):
+    def serve(respond, name):
+        server = rig.serve(respond, name)
+        rig.write(f"profiles/{name}.toml", f'engine = "endpoint"\nurl = "{server.url}"\nmodel = "local"')
+        return server
+
+    write_suite(rig, tasks="abcdef")
+    good, _ = serve(calls_yes, "good"), serve(lambda _: "No.", "bad")
+    rig("plan", "--profile", "good", *MINE, "--no-preflight")
+    assert "a probe" in rig("plan", "--profile", "bad", *MINE, "--no-preflight", "--seed", "1").json["source"]
+    bad = rig("run", "--profile", "bad", *MINE, "--no-preflight", "--seed", "300")
+    assert bad.outcomes == ["failed"] * 6
+
+    own = rig("run", "--profile", "good", *MINE, "--no-preflight")
+    assert (own.json["passed"], own.json["series"], len(good.requests)) == (6, bad.json["series"], 6 * 2)
+    assert f"5 episodes came from the probe of `rig plan`, played by 'good' at {good.url}" in own.json["notes"][0]
+
+    serve(calls_yes, "good")  # the same profile, at another URL
+    moved = rig("run", "--profile", "good", *MINE, "--no-preflight", "--limit", "1")
+    assert "of series" not in moved.err and "of series" in own.err + bad.err
+    assert moved.json["episodes"][0]["limit"]["seconds"] is None
+
+
+def test_a_profile_that_is_asked_to_think_borrows_nothing_from_one_that_was_not(rig):
+    write_suite(rig)
+    rig.serve(calls_yes)
+    rig("run", "--profile", "model", *MINE, "--no-preflight")
+    rig.serve(lambda _: Says("Done.", reasoning="Hmm."), "model-Q8_0", "[agent]\nthinking = true")
+    assert "by their tokens" not in rig("run", "--profile", "model-Q8_0", *MINE, "--out", "elsewhere").err
+    assert "a probe" in rig("plan", "--profile", "model-Q8_0", *MINE).json["source"]
+
+
+@pytest.mark.parametrize("role", ["agent", "user"])
+@pytest.mark.parametrize("change", [{"thinking": False}, {"reasoning_effort": "low"}, {"max_tokens": 512}, {}])
+def test_only_a_like_profile_lends_its_tokens(role, change):
+    def with_profile(**fields):
+        return one.model_copy(update={"profiles": one.profiles | {role: Profile(name="other", **fields)}})
+
+    one = manifest("qwen-4b")
+    assert talks_alike(one, with_profile(model="org/Qwen-4B-GGUF", quant="Q8_0", **{role: {"temperature": 1}}))
+    assert not talks_alike(one, with_profile(model="qwen-4b" if change else "gemma-4b", **{role: change}))
+
+
+def test_a_family_is_a_models_name_without_its_quant_or_format():
+    alike = [
+        "unsloth/Qwen3.5-4B-MTP-GGUF",
+        "/w/Qwen3.5-4B-UD-Q4_K_XL-00001-of-00003.gguf",
+        "qwen3.5:4b",
+        "Qwen3.5-4B-FP8",
+    ]
+    others = ["Qwen3-4B", "Qwen3.5-9B", "Qwen3.5-4B-Thinking"]
+    assert len(set(map(model_family, alike))) == 1 and len(set(map(model_family, alike + others))) == 4
+
+
+def test_a_deadline_that_has_just_passed_asks_for_a_duration(rig):
+    rig.serve(chat())
+    assert "--for" in rig.run(
+        "--limit", "1", "--until", time.strftime("%H:%M", time.localtime(time.time() - 60))
+    ).error(2)
+    night = datetime(2027, 1, 5, 0, 10).timestamp()
+    with pytest.raises(BadInput, match="less than 60 minutes ago"):
+        parse_deadline("23:11", None, night)
+    assert [parse_deadline(*each, night) - night for each in (("23:10", None), ("00:05", "8h"))] == [
+        23 * 3600,
+        8 * 3600,
+    ]
