@@ -84,7 +84,8 @@ class Integrity:
         if not isinstance(event, Started):
             return (event.task, event.trial) not in self._playing
         is_alone = self._manifest.pins.concurrency == 1 and event.node is None
-        return (is_alone and bool(self._playing - self._suspects - self.damaged)) or (not self.gaps and not self._is_planned(event))
+        never_ended = self._playing - self._suspects - self.damaged
+        return (is_alone and bool(never_ended)) or (not self.gaps and not self._is_planned(event))
 
     def _note_gap(self) -> None:
         self.gaps += 1
