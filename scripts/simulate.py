@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from functools import cache
+from statistics import fmean
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,8 @@ from scipy.special import betaln
 from sklearn.linear_model import LogisticRegression
 
 from rig.analysis.intervals import pass_interval
-from rig.analysis.pairing import Pairing, Side, lead_interval
+from rig.analysis.pairing import Pairing, lead_interval
+from rig.analysis.pooling import Side
 from rig.analysis.sequential import ALPHA, MARGIN, verdicts
 from rig.protocol.episode import Episode, Outcome
 from rig.protocol.run import Run
@@ -83,7 +85,7 @@ def false_verdicts_with_greedy_duplicates(nights=1000):
             for run, passed in zip(runs, passes[:, task], strict=True):
                 outcome = Outcome.PASSED if passed else Outcome.FAILED
                 run.episodes[str(task), trial] = Episode(str(task), trial, outcome, transcript="the same")
-            if count % 10 == 0 and Pairing(*(Side(run.path, [run]) for run in runs)).verdict(MARGIN, ALPHA)[0] in (
+            if count % 10 == 0 and Pairing(*(Side(run.path, [run]) for run in runs)).verdict(MARGIN, ALPHA) in (
                 "better",
                 "worse",
             ):
@@ -103,6 +105,55 @@ def equal_profiles(nights=4000):
         "40 points apart on each task, equal overall": false_verdicts(*crossed, 40, nights // 2),
         "greedy duplicates": false_verdicts_with_greedy_duplicates(nights // 8),
     }
+
+
+# The largest share of A's passes that time out, that of its failures that break, and how often it repeats a night.
+FAULTS = {
+    "no fault": (0, 0, 0),
+    "timeouts": (0.4, 0, 0),
+    "broken pairs": (0, 0.6, 0),
+    "repeated nights": (0, 0, 3),
+    "all three": (0.4, 0.6, 2),
+}
+
+
+def faulty_comparison(rates, faults, random, naive):
+    """Yields the pairing after every 20 of 200 pairs. Faults strike by result, which is what misleads most.
+
+    A's first trial may be played again on other nights, in place of later trials. `naive` is the control: it takes a
+    timeout for a failure, drops what broke, and takes a repeated night for a new one.
+    """
+    timeouts, broken = np.array(faults[:2]) * random.random(2) ** 2
+    repeats, tasks = faults[2], len(rates[0])
+    passes = random.random((2, 4, tasks)) < rates[:, None]
+    struck = random.random((4, tasks))
+    b = Run("b", manifest("b", temperature=1))
+    nights = [Run(f"a{n}", manifest("a", temperature=1, seed=300 + n * naive)) for n in range(repeats + 1)]
+    order = random.permutation(tasks).tolist()
+    for count, (step, task) in enumerate(((step, task) for step in range(4) for task in order), 1):
+        night, trial = nights[min(step, repeats)], max(0, step - repeats)
+        ours, theirs = (
+            Outcome.PASSED if passed else Outcome.FAILED for passed in (passes[0, trial, task], passes[1, step, task])
+        )
+        if ours is Outcome.PASSED and struck[step, task] < timeouts:
+            ours = Outcome.FAILED if naive else Outcome.TIMEOUT
+        elif ours is Outcome.FAILED and struck[step, task] < broken:
+            ours, theirs = (Outcome.NOT_RUN,) * 2 if naive else (Outcome.SIMULATOR_ERROR, theirs)
+        for run, number, outcome in ((night, trial, ours), (b, step, theirs)):
+            run.episodes[str(task), number] = Episode(str(task), number, outcome, transcript=str(number))
+        if count % 20 == 0:
+            yield Pairing(Side("a", nights), Side("b", [b]))
+
+
+def false_verdicts_with_faults(faults, gap, comparisons=1000, naive=False):
+    """Through rig's pairing, with A behind by `gap`. A comparison counts if its verdict is false at any look."""
+    rates = np.array([shifted(difficulties(), sign * gap / 2) for sign in (-1, 1)])
+    false = {"better", "equivalent" if gap >= MARGIN else "worse"}
+    random = np.random.default_rng(4)
+    return fmean(
+        any(pairing.verdict(MARGIN, ALPHA) in false for pairing in faulty_comparison(rates, faults, random, naive))
+        for _ in range(comparisons)
+    )
 
 
 def uniform_mixture(wins, losses, _):
@@ -138,6 +189,10 @@ def coverage(tasks, nights=1000):
 if __name__ == "__main__":
     print("false verdicts, exactly", exact_false_verdicts(ALPHA))
     print("false verdicts", equal_profiles())
+    for name, faults in FAULTS.items():
+        for gap in (0, MARGIN):
+            ours, naive = (false_verdicts_with_faults(faults, gap, naive=naive) for naive in (False, True))
+            print(f"false verdicts with {name}, {gap:.0%} apart: {ours:.1%}, and {naive:.1%} for the naive control")
     for name, rates in (("fitted", difficulties()), ("pooled", pooled_difficulties())):
         print(f"{name} difficulties: {(2 * rates * (1 - rates)).mean():.0%} of pairs differ by chance")
         for test in (verdicts, uniform_mixture):

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from math import ceil
 
+from rig.analysis.closing import would_resume
 from rig.analysis.score import ratio, unjudged_tasks
 from rig.analysis.summary import role_total
 from rig.protocol.chat import Call
@@ -88,7 +89,7 @@ def next_command(run: Run) -> tuple[str, str]:
         if run.regrading:
             return f"rig analyze {path}", "finds where the failures went wrong"
         return f"rig rescore {path}", "grades it under today's tasks, and adds the do-nothing score"
-    if left := sum(each.resumable or not each.outcome.is_scored for each in episodes):
+    if left := sum(would_resume(run, each) for each in episodes):
         return f"rig resume {path}", f"plays the {plural(left, 'episode')} still to do"
     if suggested := re.search(r"rig run .*", run.profile.note):
         return suggested[0], "is what the profile suggests"

@@ -5,19 +5,22 @@ from dataclasses import asdict
 from itertools import combinations, zip_longest
 from statistics import fmean
 
+from rig.analysis.closing import open_episodes
 from rig.analysis.costs import Prices, costs, mark_frontier
-from rig.analysis.pairing import Pairing, Side, lead_interval
-from rig.analysis.score import score, unjudged_tasks
+from rig.analysis.limits import Allowance
+from rig.analysis.pairing import Pairing
+from rig.analysis.pooling import Side
+from rig.analysis.score import score, unjudged_tasks, was_answered
 from rig.analysis.sequential import family_alpha, pairs_to_a_verdict
 from rig.analysis.usage import Telemetry
-from rig.protocol.episode import Episode, Key
+from rig.protocol.episode import Episode
 from rig.protocol.errors import BadInput
 from rig.protocol.record import Json, describe_changes, digest, flattened
 from rig.protocol.run import Run
 from rig.protocol.units import plural
 
 Conversations = Callable[[Run], Iterable[Episode]]
-Calls = dict[tuple[str, Key], list[str]]
+Calls = dict[int, list[str]]  # by the id() of an episode, since pooled runs share keys
 
 
 def refuse_unlike(a: Side, b: Side) -> None:
@@ -46,21 +49,38 @@ def compare(
     conversations: Conversations,
     margin: float,
     prices: Prices,
+    unreadable: Mapping[str, str],
 ) -> Json:
+    """`unreadable` has the runs that a series may have lost, each with the reason."""
     for other in sides[1:]:
         refuse_unlike(sides[0], other)
     pairings = [Pairing(a, b) for a, b in combinations(sides, 2)]
-    scored = [{each.task for run in side.runs for each in run.started() if each.outcome.is_scored} for side in sides]
-    shared = set.intersection(*scored)
+    alpha, allowance = family_alpha(len(sides)), Allowance.shared_by(each for side in sides for _, each in side.played)
+    counted = [
+        [each for own in side.by_task(allowance.leaves_open).values() for each in own.values()] for side in sides
+    ]
+    scored = [
+        {each.task for each in own if each.outcome.is_scored}
+        for side, own in zip(sides, counted, strict=True)
+        if any(map(was_answered, side.runs))
+    ]
+    shared = set.intersection(*scored) if scored else set()
     timings_compare = _share_hardware(sides, pairings)
-    profiles = [_describe_side(side, shared, telemetry, timings_compare, prices) for side in sides]
-    cost = mark_frontier(profiles)
+    profiles = [
+        _describe_side(side, own, shared, telemetry, timings_compare, prices)
+        for side, own in zip(sides, counted, strict=True)
+    ]
+    cost = mark_frontier(profiles, pairings, margin, alpha)
     disturbed = [profile["name"] for profile in profiles if timings_compare and profile["disturbed"]]
     calls = _calls_of_flips(sides, pairings, conversations)
-    comparisons = [_describe_pairing(pairing, margin, family_alpha(len(sides)), calls) for pairing in pairings]
-    notes = list(_notes(sides, pairings, timings_compare, any(each["needed"] for each in comparisons)))
+    losers = {{"better": each.b.name, "worse": each.a.name}.get(each.verdict(margin, alpha)) for each in pairings}
+    comparisons = [_describe_pairing(pairing, margin, alpha, calls, losers) for pairing in pairings]
+    left_out = {run.path: "It holds only server errors." for side in sides for run in side.failed_runs} | {**unreadable}
+    notes = [f"{run} is left out. {reason}" for run, reason in left_out.items()]
     if any(tasks != shared for tasks in scored):
-        notes.insert(0, f"The scores and costs cover only the {plural(len(shared), 'task')} that every run scored.")
+        notes.append(f"The scores and costs cover only the {plural(len(shared), 'task')} that every run scored.")
+    notes += [note for side, own in zip(sides, counted, strict=True) for note in _side_notes(side, len(own))]
+    notes += _notes(sides, pairings, timings_compare, any(each["needed"] for each in comparisons))
     notes += [f"The box was shared or throttled under {', '.join(disturbed)}, which slowed it."] if disturbed else []
     return {
         **comparisons[0],
@@ -70,6 +90,7 @@ def compare(
         "frontier_cost": cost,
         "timings_compare": timings_compare,
         "pins_that_differ": _pins_that_differ(sides),
+        "left_out": [{"run": run, "reason": reason} for run, reason in left_out.items()],
         "notes": notes,
     }
 
@@ -86,51 +107,54 @@ def _share_hardware(sides: Sequence[Side], pairings: Sequence[Pairing]) -> bool:
 
 
 def _describe_side(
-    side: Side, shared: set[str], telemetry: Mapping[str, Telemetry], timed: bool, prices: Prices
+    side: Side,
+    counted: Sequence[Episode],
+    shared: set[str],
+    telemetry: Mapping[str, Telemetry],
+    timed: bool,
+    prices: Prices,
 ) -> Json:
-    played = [[each for each in run.started() if each.task in shared and each.outcome.is_scored] for run in side.runs]
+    wanted = {id(each) for each in counted if each.task in shared and each.outcome.is_scored}
+    played = [[each for each in run.started() if id(each) in wanted] for run in side.runs]
     episodes = [episode for own in played for episode in own]
     usages = [telemetry[run.path].usage(own) for run, own in zip(side.runs, played, strict=True) if own]
     return {
         "name": side.name,
         "series": side.runs[0].pins.series,
         "runs": [run.path for run in side.runs],
-        **asdict(score(episodes)),
+        **asdict(score(episodes, any(map(was_answered, side.runs)))),
         **costs(episodes, usages, timed, prices),
     }
 
 
-def _describe_pairing(pairing: Pairing, margin: float, alpha: float, calls: Calls) -> Json:
-    leads, counts = pairing.task_leads(), pairing.counts()
+def _describe_pairing(pairing: Pairing, margin: float, alpha: float, calls: Calls, losers: set[str | None]) -> Json:
     tasks = {task: known for run in (*pairing.b.runs, *pairing.a.runs) for task, known in run.tasks.items()}
-    others = [lead for task, lead in leads.items() if tasks[task].passes_idle is False]
-    verdict, survives = pairing.verdict(margin, alpha)
-    interval = lead_interval(list(leads.values()))
-    low, high = interval or (-1, 1)
+    verdict, counts = pairing.verdict(margin, alpha), pairing.counts()
+    difference = pairing.difference(pairing.tasks)
+    low, high = difference.interval or (-1, 1)
     general = {"better": low > 0, "worse": high < 0, "equivalent": -margin < low and high < margin}
-    more = pairs_to_a_verdict(counts, margin, alpha) if verdict == "undecided" and counts.pairs else None
+    more = pairs_to_a_verdict(pairing.extremes(), margin, alpha) if verdict == "undecided" and counts.pairs else None
     seconds = [pair.a.seconds + pair.b.seconds for pair in pairing.whole if pair.a.seconds and pair.b.seconds]
     return {
         "a": pairing.a.name,
         "b": pairing.b.name,
         "pairs": len(pairing.whole),
         "distinct_pairs": len(pairing.distinct),
-        "tasks": len(leads),
         **asdict(counts),
-        "difference": fmean(leads.values()) if leads else None,
-        "interval": interval,
+        **asdict(difference),
         "verdict": verdict,
         "scope": None if verdict == "undecided" else "tasks like these" if general[verdict] else "these tasks",
-        "broken_pairs": len(pairing.broken),
-        "survives_broken_pairs": survives,
+        "broken_pairs": len(pairing.open),
+        "survives_broken_pairs": len(pairing.possible_verdicts(margin, alpha)) == 1,
+        # Resuming a comparison's folder plays nothing for a profile that has lost.
+        "open": list(open_episodes(pairing, as_one_folder=losers.isdisjoint((pairing.a.name, pairing.b.name)))),
+        "allowance": asdict(pairing.allowance),
         "needed": (
             more and {"pairs": more, "episodes": 2 * more, "hours": more * fmean(seconds) / 3600 if seconds else None}
         ),
-        "beyond_do_nothing": {
-            "tasks": len(others),
-            "difference": fmean(others) if others else None,
-            "interval": lead_interval(others),
-        },
+        "beyond_do_nothing": asdict(
+            pairing.difference([task for task in pairing.tasks if tasks[task].passes_idle is False])
+        ),
         "flips": list(_flips(pairing, calls)),
     }
 
@@ -148,15 +172,13 @@ def _calls_of_flips(sides: Sequence[Side], pairings: Sequence[Pairing], conversa
             for episode in conversations(run) if keys else ():
                 if episode.key in keys:
                     made = [call.canonical() for message in episode.conversation() for call in message.tool_calls]
-                    calls[side.name, episode.key] = made
+                    calls[id(run.episodes[episode.key])] = made
     return calls
 
 
 def _flips(pairing: Pairing, calls: Calls) -> Iterator[Json]:
     for task, (a, b) in reversed(_first_flips(pairing).items()):
-        steps = enumerate(
-            zip_longest(calls.get((pairing.a.name, a.key), ()), calls.get((pairing.b.name, b.key), ())), 1
-        )
+        steps = enumerate(zip_longest(calls.get(id(a), ()), calls.get(id(b), ())), 1)
         number, (ours, theirs) = next(
             ((number, both) for number, both in steps if both[0] != both[1]), (None, (None, None))
         )
@@ -178,6 +200,16 @@ def _pins_that_differ(sides: Sequence[Side]) -> dict[str, list[object]]:
     pins = [dict(flattened({key: each[key] for key in each.keys() - left_out})) for each in identities]
     rows = {key: [each.get(key) for each in pins] for key in sorted({key for each in pins for key in each})}
     return {key: values for key, values in rows.items() if any(value != values[0] for value in values)}
+
+
+def _side_notes(side: Side, counted: int) -> Iterator[str]:
+    if side.played and not any(map(was_answered, side.runs)):
+        yield f"{side.name} has no score, as its server answered no call."
+    if repeats := len(side.played) - counted:
+        yield (
+            f"{plural(repeats, 'episode')} of {side.name} had the task and seed of one in another run, and are left"
+            " out. To add evidence, give each run its own --seed, or resume one with more --trials."
+        )
 
 
 def _notes(sides: Sequence[Side], pairings: Sequence[Pairing], timings_compare: bool, undecided: bool) -> Iterator[str]:
@@ -204,5 +236,9 @@ def _notes(sides: Sequence[Side], pairings: Sequence[Pairing], timings_compare: 
             f"{counted}Greedy trials tend to repeat, so more add little: sampling (a temperature above 0) or another"
             " domain would."
         )
+    for pairing in pairings:
+        for side, other, count in zip((pairing.a, pairing.b), (pairing.b, pairing.a), pairing.unpaired, strict=True):
+            if count:
+                yield f"The verdict leaves out {plural(count, 'episode')} of {side.name} that {other.name} has not run."
     if len(pairings) > 1:
         yield f"The 5% chance of a false verdict is shared among all {len(pairings)} comparisons."

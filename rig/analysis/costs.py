@@ -3,14 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from operator import ge
 
+from rig.analysis.pairing import Pairing
 from rig.analysis.score import ratio
+from rig.analysis.sequential import Counts, verdict
 from rig.analysis.summary import role_total
 from rig.analysis.usage import Usage, peak, total
 from rig.protocol.episode import Episode
 from rig.protocol.record import Json
 from rig.protocol.tally import Tally
+
+COST_NOISE = 0.1  # a box drifts by a few percent in a night, which no test on pairs would see through
 
 
 @dataclass(frozen=True)
@@ -45,25 +48,50 @@ def costs(episodes: Sequence[Episode], usages: Sequence[Usage], timed: bool, pri
     }
 
 
-def mark_frontier(profiles: Sequence[Json]) -> str | None:
+def mark_frontier(profiles: Sequence[Json], pairings: Sequence[Pairing], margin: float, alpha: float) -> str | None:
     """On pass rate against one cost: minutes, unless tokens are known for more profiles. Returns its name."""
 
     def known(cost: str) -> int:
         return sum(each["per_correct_task"][cost] is not None for each in profiles)
 
     cost = max("minutes", "tokens", key=known)
-
-    def standing(profile: Json) -> tuple[float, float]:
-        return profile["pass_rate"], -(profile["per_correct_task"][cost] or math.inf)
-
     # With no pass, a correct task costs without end; with an unknown cost, a profile cannot be placed.
-    placed = [each for each in profiles if each["per_correct_task"][cost] is not None or each["pass_rate"] == 0]
+    placed = {
+        each["name"]: each
+        for each in profiles
+        if known(cost) and (each["per_correct_task"][cost] is not None or each["pass_rate"] == 0)
+    }
+    beaten_by: dict[str, list[str]] = {name: [] for name in placed}
+    for pairing in pairings:
+        if {pairing.a.name, pairing.b.name} <= placed.keys():
+            a, b = placed[pairing.a.name], placed[pairing.b.name]
+            scores, spending = pairing.verdict(margin, alpha), verdict(_cheaper_episodes(pairing, cost), 0, alpha)
+            is_level = scores == "equivalent" or (scores == "undecided" and not pairing.open)
+            for winner, loser, way in ((a, b, "better"), (b, a, "worse")):
+                if _beats(winner, loser, cost, scores == way, is_level and spending == way):
+                    beaten_by[loser["name"]].append(winner["name"])
     for profile in profiles:
-        profile |= {"beaten_by": None, "on_frontier": None}
-        if known(cost) and profile in placed:
-            rivals = (other for other in placed if standing(other) != standing(profile))
-            profile["beaten_by"] = [
-                other["name"] for other in rivals if all(map(ge, standing(other), standing(profile)))
-            ]
-            profile["on_frontier"] = not profile["beaten_by"]
+        rivals = beaten_by.get(profile["name"])
+        profile |= {"beaten_by": rivals, "on_frontier": None if rivals is None else not rivals}
     return cost if known(cost) else None
+
+
+def _beats(winner: Json, loser: Json, cost: str, shown_better: bool, shown_cheaper: bool) -> bool:
+    """It is behind on neither figure, and a test puts it ahead on one."""
+    ours, theirs = (each["per_correct_task"][cost] or math.inf for each in (winner, loser))
+    saves = shown_cheaper and _is_clearly_less(ours, theirs) and not (cost == "minutes" and loser["disturbed"])
+    return winner["pass_rate"] >= loser["pass_rate"] and ours <= theirs and (shown_better or saves)
+
+
+def _cheaper_episodes(pairing: Pairing, cost: str) -> Counts:
+    """For a sign test: the pairs in which A was clearly the cheaper, and those in which B was."""
+
+    def spent(episode: Episode) -> float | None:
+        return episode.seconds if cost == "minutes" else episode.tally("agent").completion.total
+
+    both = [(a, b) for pair in pairing.distinct if (a := spent(pair.a)) and (b := spent(pair.b))]
+    return Counts(sum(_is_clearly_less(a, b) for a, b in both), sum(_is_clearly_less(b, a) for a, b in both))
+
+
+def _is_clearly_less(cost: float, other: float) -> bool:
+    return cost < (1 - COST_NOISE) * other

@@ -1,8 +1,10 @@
 """How long an episode may take. PROTOCOL.md has the rule, and docs/performance.md its back-test."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from statistics import median
 
+from rig.protocol.chat import Call
 from rig.protocol.episode import Episode, Limit, Outcome
 from rig.protocol.hardware import Speeds
 
@@ -11,6 +13,33 @@ MIN_GRADED = 5
 MIN_SECONDS = 10
 # Until enough episodes are graded. The calls bound a quick model, which could argue for long within the tokens.
 GENERATED_TOKENS, PROMPT_TOKENS, CALLS = 100_000, 32_000, 80
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """The work after which a timeout counts as a failure. It is not a time, so speed has no part in it."""
+
+    tokens: int = GENERATED_TOKENS  # by the agent
+    calls: int = 2 * CALLS  # by both speakers; the only bound where a server gives no token counts
+
+    @classmethod
+    def shared_by(cls, episodes: Iterable[Episode]) -> "Allowance":
+        """More than any pass needed, or a fast profile could pass where its slow twin is cut off."""
+        passes = [episode for episode in episodes if episode.passed]
+        return cls(
+            tokens=max([cls.tokens, *(each.tally("agent").completion.known + 1 for each in passes)]),
+            calls=max([cls.calls, *(each.turns + 1 for each in passes)]),
+        )
+
+    def share_used(self, episode: Episode) -> float:
+        """Of an unfinished episode. A reply that was cut is generated again, so only whole ones count."""
+        replies = (step for step in episode.steps if isinstance(step, Call) and step.is_answer)
+        tokens = sum(call.meter.completion_tokens or 0 for call in replies if call.role == "agent")
+        return max(tokens / self.tokens, episode.turns / self.calls)
+
+    def leaves_open(self, episode: Episode) -> bool:
+        """Whether a comparison must allow for either result of the episode."""
+        return self.share_used(episode) < 1 if episode.outcome is Outcome.TIMEOUT else episode.outcome.is_open
 
 
 def is_evidence(episode: Episode) -> bool:
@@ -54,9 +83,19 @@ def next_limit(episode: Episode, current: Limit) -> Limit | None:
         return current
     if not is_spent(episode.limit, *used):
         return episode.limit
-    if episode.limit.final:
-        return None
     seconds = current.seconds and 2 * max(current.seconds, episode.charged_seconds)
-    return Limit(
-        seconds=seconds, calls=current.calls and 2 * current.calls, source=f"twice {current.source}", final=True
-    )
+    if not episode.limit.final:
+        calls = current.calls and 2 * current.calls
+        return Limit(seconds=seconds, calls=calls, source=f"twice {current.source}", final=True)
+    if (allowance := Allowance()).share_used(episode) < 1:
+        source = f"twice the time it had already used, or {allowance.calls} calls"
+        return Limit(seconds=seconds, calls=allowance.calls, source=source, final=True)
+    return None
+
+
+def has_work(episode: Episode, task_timeout: float | None) -> bool:
+    """Whether `rig resume` would play it."""
+    if episode.outcome is Outcome.TIMEOUT:
+        current = Limit.users(task_timeout) if task_timeout else Limit(seconds=None, source="")
+        return next_limit(episode, current) is not None
+    return episode.resumable or not episode.outcome.is_scored

@@ -1,38 +1,49 @@
 """Runs by series, and which figure of each series to cite."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
-from rig.analysis.score import score
+from rig.analysis.pooling import by_model
+from rig.analysis.score import score, was_answered
 from rig.protocol.record import Json
 from rig.protocol.run import Run
 
+TASKS_TO_CITE = 30  # or more than half of a smaller benchmark
+
 
 def by_series(runs: Iterable[Run]) -> list[Json]:
+    """A series appears once for each server whose weights are unverified."""
+    return sorted(map(_describe_series, by_model(runs)), key=lambda each: each["runs"][-1]["created"])
+
+
+def _describe_series(runs: Sequence[Run]) -> Json:
     """The figure to cite is the largest run's, never the best one's: most tasks, then episodes, then latest."""
-    series = defaultdict(list)
-    for run in runs:
-        episodes = list(run.episodes.values())
-        sound = [episode.task for episode in episodes if episode.outcome.is_scored and not episode.outcome.is_error]
-        described = {
-            "run": run.path,
-            "created": run.manifest.created,
-            "tasks": len(set(sound)),
-            "episodes_without_error": len(sound),
-            **asdict(score(episodes)),
-        }
-        series[run.pins.series, run.pins.benchmark.domain].append((run.profile.name, described))
-    listed = []
-    for (name, domain), members in series.items():
-        runs_of_it = sorted((each for _, each in members), key=lambda each: each["created"])
-        largest = max(reversed(runs_of_it), key=_size)
-        for each in runs_of_it:
-            each["superseded_by"] = largest["run"] if _size(each) < _size(largest) else None
-        cite = largest["run"] if largest["tasks"] else None
-        listed.append({"series": name, "profile": members[-1][0], "domain": domain, "cite": cite, "runs": runs_of_it})
-    return sorted(listed, key=lambda each: each["runs"][-1]["created"])
+    described = [_describe_run(run) for run in runs]
+    largest = max(reversed(described), key=_size)
+    for each in described:
+        each["superseded_by"] = largest["run"] if _size(each) < _size(largest) else None
+    return {
+        "series": runs[-1].pins.series,
+        "profile": runs[-1].profile.name,
+        "domain": runs[-1].pins.benchmark.domain,
+        "cite": largest["run"] if largest["citable"] else None,
+        "runs": described,
+    }
 
 
-def _size(run: Json) -> tuple[int, int]:
-    return run["tasks"], run["episodes_without_error"]
+def _describe_run(run: Run) -> Json:
+    scored = [episode for episode in run.episodes.values() if episode.outcome.is_scored]
+    sound = [episode.task for episode in scored if not episode.outcome.is_error]
+    closed = len({episode.task for episode in scored if not episode.outcome.is_open})
+    return {
+        "run": run.path,
+        "created": run.manifest.created,
+        "tasks": len(set(sound)),
+        "episodes_without_error": len(sound),
+        "citable": not run.manifest.probe and closed >= min(TASKS_TO_CITE, len(run.manifest.catalogue) // 2 + 1),
+        **asdict(score(list(run.episodes.values()), was_answered(run))),
+    }
+
+
+def _size(run: Json) -> tuple[bool, int, int]:
+    return run["citable"], run["tasks"], run["episodes_without_error"]

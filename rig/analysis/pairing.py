@@ -1,39 +1,15 @@
-"""Two profiles' episodes, paired by task and trial."""
+"""Two profiles' episodes, paired by task and seed, and the verdict on them."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 from rig.analysis.intervals import pass_interval
+from rig.analysis.limits import Allowance
+from rig.analysis.pooling import Side, Trials
 from rig.analysis.sequential import Counts, Verdict, verdict
-from rig.protocol.episode import Episode, Outcome
-from rig.protocol.profile import is_greedy
-from rig.protocol.run import Run
-
-
-def is_broken(episode: Episode) -> bool:
-    """A timeout is not: it counts as a failure."""
-    return episode.outcome.is_error or episode.outcome is Outcome.INTERRUPTED
-
-
-@dataclass(frozen=True)
-class Side:
-    """One run, or the runs of one series."""
-
-    name: str
-    runs: Sequence[Run]
-
-    @property
-    def is_greedy(self) -> bool:
-        return is_greedy(self.runs[0].manifest.profiles)
-
-    def by_task(self) -> dict[str, list[Episode]]:
-        tasks = defaultdict(list)
-        for run in self.runs:
-            for episode in run.started():
-                tasks[episode.task].append(episode)
-        return dict(tasks)
+from rig.protocol.episode import Episode
 
 
 @dataclass(frozen=True)
@@ -44,7 +20,7 @@ class Pair:
     open_sides: tuple[bool, bool]
 
     @property
-    def is_broken(self) -> bool:
+    def is_open(self) -> bool:
         return any(self.open_sides)
 
     def lead(self, favouring_a: bool = True) -> int:
@@ -54,49 +30,97 @@ class Pair:
         return a - b
 
 
+@dataclass(frozen=True)
+class Difference:
+    """A's pass rate less B's, as a mean over tasks."""
+
+    tasks: int = 0
+    difference: float | None = None  # of the closed pairs, kept within what the open episodes allow
+    difference_min: float | None = None
+    difference_max: float | None = None
+    interval: tuple[float, float] | None = None  # holds whatever the open episodes do
+
+
 class Pairing:
-    def __init__(self, a: Side, b: Side, is_open: Callable[[Episode], bool] = is_broken) -> None:
-        self.a, self.b, self._is_open = a, b, is_open
-        self._ours, self._theirs = a.by_task(), b.by_task()
-        self.pairs = [pair for task in self._ours if task in self._theirs for pair in self._paired(task)]
-        self.whole = [pair for pair in self.pairs if not pair.is_broken]
+    def __init__(self, a: Side, b: Side) -> None:
+        self.a, self.b = a, b
+        self.allowance = Allowance.shared_by(episode for side in (a, b) for _, episode in side.played)
+        self._is_open, self._greedy = self.allowance.leaves_open, (a.is_greedy, b.is_greedy)
+        self._ours, self._theirs = a.by_task(self._is_open), b.by_task(self._is_open)
+        self.tasks = [task for task in self._ours if task in self._theirs]
+        self.pairs = [pair for task in self.tasks for pair in self._paired(task)]
+        self.whole = [pair for pair in self.pairs if not pair.is_open]
         self.distinct = [pair for pair in self.whole if not pair.is_repeat]
-        self.broken = [pair for pair in self.pairs if pair.is_broken]
+        self.open = [pair for pair in self.pairs if pair.is_open and not pair.is_repeat]
+
+    @property
+    def unpaired(self) -> tuple[int, int]:
+        """Each side's episodes that the other has not run. The order of tasks is random, so they bias nothing."""
+        ours, theirs = (sum(map(len, side.values())) - len(self.pairs) for side in (self._ours, self._theirs))
+        return ours, theirs
 
     def _paired(self, task: str) -> Iterator[Pair]:
-        heard: tuple[set[str], set[str]] = set(), set()
-        for both in zip(self._ours[task], self._theirs[task], strict=False):
-            open_sides = self._is_open(both[0]), self._is_open(both[1])
-            repeats = [episode.transcript in earlier for episode, earlier in zip(both, heard, strict=True)]
-            is_repeat = all(repeats) or (repeats[0] and self.a.is_greedy) or (repeats[1] and self.b.is_greedy)
-            if not any(open_sides):
-                heard[0].add(both[0].transcript)
-                heard[1].add(both[1].transcript)
-            yield Pair(*both, is_repeat, open_sides)
+        matches = [
+            (a, b, (self._is_open(a), self._is_open(b))) for a, b in _matched(self._ours[task], self._theirs[task])
+        ]
+        if all(self._greedy):  # the seed changes nothing, so a later trial can stand for one that broke
+            matches.sort(key=lambda match: any(match[2]))
+        heard: set[tuple[int, str]] = set()
+        for a, b, open_sides in matches:
+            said = {(side, episode.transcript) for side, episode in enumerate((a, b)) if not open_sides[side]}
+            repeats = [side for side, _ in said & heard]
+            heard |= said
+            yield Pair(a, b, len(repeats) == 2 or any(self._greedy[side] for side in repeats), open_sides)
 
-    def counts(self, broken_favour_a: bool | None = None) -> Counts:
-        pairs = self.distinct + (
-            [] if broken_favour_a is None else [pair for pair in self.broken if not pair.is_repeat]
+    def counts(self) -> Counts:
+        return _counted(self.distinct)
+
+    def extremes(self) -> list[Counts]:
+        """The counts with every open episode going B's way, and then A's. Any other result lies between."""
+        return [_counted(self.distinct + self.open, favouring_a) for favouring_a in (False, True)]
+
+    def possible_verdicts(self, margin: float, alpha: float) -> set[Verdict]:
+        return {verdict(counts, margin, alpha) for counts in set(self.extremes())}
+
+    def verdict(self, margin: float, alpha: float) -> Verdict:
+        """The one rule for every verdict: it holds whatever the open episodes do."""
+        possible = self.possible_verdicts(margin, alpha)
+        return possible.pop() if len(possible) == 1 else "undecided"
+
+    def difference(self, tasks: Sequence[str]) -> Difference:
+        if not tasks:
+            return Difference()
+        in_open_pairs = {id(episode) for pair in self.pairs if pair.is_open for episode in (pair.a, pair.b)}
+
+        def rate(trials: Trials, open_ones_pass: bool) -> float:
+            return fmean([open_ones_pass if self._is_open(each) else each.passed for each in trials.values()])
+
+        def closed_rate(trials: Trials) -> float:
+            return fmean([e.passed for e in trials.values() if id(e) not in in_open_pairs and not self._is_open(e)])
+
+        lows, highs = (
+            [rate(self._ours[task], way) - rate(self._theirs[task], not way) for task in tasks] for way in (False, True)
         )
-        leads = Counter(pair.lead(bool(broken_favour_a)) for pair in pairs)
-        return Counts(leads[1], leads[-1], leads[0])
+        low, high, whole = fmean(lows), fmean(highs), {pair.a.task for pair in self.whole}
+        closed = [closed_rate(self._ours[task]) - closed_rate(self._theirs[task]) for task in tasks if task in whole]
+        estimate = min(max(fmean(closed), low), high) if closed else None
+        lower, upper = lead_interval(lows), lead_interval(highs)
+        return Difference(len(tasks), estimate, low, high, lower and upper and (lower[0], upper[1]))
 
-    def verdict(self, margin: float, alpha: float) -> tuple[Verdict, bool]:
-        """The verdict, and whether it would survive either result of the broken pairs."""
-        found = verdict(self.counts(), margin, alpha)
-        return found, all(verdict(self.counts(way), margin, alpha) == found for way in (True, False))
 
-    def task_leads(self) -> dict[str, float]:
-        """A's pass rate less B's, for each task with a whole pair."""
-        spoiled = {id(episode) for pair in self.broken for episode in (pair.a, pair.b)}
+def _matched(ours: Trials, theirs: Trials) -> Iterator[tuple[Episode, Episode]]:
+    """By seed where both sides have it, and the rest in the order of play."""
+    yield from ((episode, theirs[seed]) for seed, episode in ours.items() if seed in theirs)
+    yield from zip(
+        (episode for seed, episode in ours.items() if seed not in theirs),
+        (episode for seed, episode in theirs.items() if seed not in ours),
+        strict=False,
+    )
 
-        def rate(episodes: list[Episode]) -> float:
-            return fmean(each.passed for each in episodes if id(each) not in spoiled and not self._is_open(each))
 
-        return {
-            task: rate(self._ours[task]) - rate(self._theirs[task])
-            for task in dict.fromkeys(pair.a.task for pair in self.whole)
-        }
+def _counted(pairs: Sequence[Pair], favouring_a: bool = True) -> Counts:
+    leads = Counter(pair.lead(favouring_a) for pair in pairs)
+    return Counts(leads[1], leads[-1], leads[0])
 
 
 def lead_interval(leads: Sequence[float]) -> tuple[float, float] | None:

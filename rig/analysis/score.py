@@ -47,7 +47,13 @@ def by_task(episodes: Iterable[Episode]) -> dict[str, list[Episode]]:
     return dict(tasks)
 
 
-def score(episodes: Sequence[Episode]) -> Score:
+def was_answered(run: Run) -> bool:
+    """Whether the profile's server answered any call. Without one, errors and timeouts say nothing of its model."""
+    roles = [role for role, lock in run.pins.locks().items() if lock.profile == run.pins.agent.profile]
+    return any(not each.outcome.is_open or any(each.tally(role).answers for role in roles) for each in run.started())
+
+
+def score(episodes: Sequence[Episode], answered: bool = True) -> Score:
     outcomes = Counter(episode.outcome for episode in episodes)
     passed, started = outcomes[Outcome.PASSED], len(episodes) - outcomes[Outcome.NOT_RUN]
     still_open = sum(count for outcome, count in outcomes.items() if outcome.is_open)
@@ -58,11 +64,11 @@ def score(episodes: Sequence[Episode]) -> Score:
         started=started,
         scored=scored,
         passed=passed,
-        pass_rate=ratio(passed, scored),
+        pass_rate=ratio(passed, scored) if answered else None,
         pass_rate_min=ratio(passed, started),
         pass_rate_max=ratio(passed + still_open, started),
-        interval=pass_interval(tasks),
-        pass_k=_pass_k(tasks),
+        interval=pass_interval(tasks) if answered else None,
+        pass_k=_pass_k(tasks) if answered else {},
         outcomes={outcome.value: outcomes[outcome] for outcome in Outcome if outcomes[outcome]},
     )
 
@@ -94,7 +100,8 @@ def group_scores(run: Run) -> dict[str, dict[str, Score]]:
     for episode in run.episodes.values():
         for way, name in run.tasks[episode.task].groups.items():
             groups[way][name].append(episode)
-    return {way: {name: score(named[name]) for name in sorted(named)} for way, named in groups.items()}
+    answered = was_answered(run)
+    return {way: {name: score(named[name], answered) for name in sorted(named)} for way, named in groups.items()}
 
 
 def repeated_trials(episodes: Iterable[Episode]) -> tuple[int, int]:

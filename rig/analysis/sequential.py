@@ -1,5 +1,6 @@
-"""A paired test that stays valid however often it is looked at. PROTOCOL.md has the method."""
+"""An anytime-valid e-value test on pairs: it may be looked at after every one. PROTOCOL.md has the method."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, cast
 
@@ -9,12 +10,12 @@ from numpy.typing import ArrayLike, NDArray
 Verdict = Literal["better", "worse", "equivalent", "undecided"]
 ALPHA = 0.05
 MARGIN = 0.10
-# Stakes on each pair, as shares of the most that could be staked, with the share of the purse that bets so.
+# Each e-value is a mixture of test martingales. These are their betting fractions, each with its weight in the mixture.
 # 0.44 suits one profile winning about 3 in 4 of the pairs that differ, as at the gaps that a few nights can find.
-_BETS_ON_A_GAP = {0.44: 0.99, 0.15: 0.01}
-_BETS_ON_NO_GAP = dict.fromkeys((0.2, 0.4, 0.6, 0.8, 0.95), 0.2)
-# The purse passes its threshold in a jump, so a threshold of 1/alpha would spend less than alpha.
-# With this share of it, the exact chance of a false verdict is just under alpha.
+_DIFFERENCE_MIXTURE = {0.44: 0.99, 0.15: 0.01}
+_EQUIVALENCE_MIXTURE = dict.fromkeys((0.2, 0.4, 0.6, 0.8, 0.95), 0.2)
+# An e-value overshoots its threshold, so rejecting at 1/alpha would be more cautious than alpha asks.
+# At this share of 1/alpha, the exact chance of a false verdict is just under alpha.
 _OVERSHOOT = 0.86
 # Between equal, sampled profiles on the recorded tasks' difficulties, this share of pairs differs by chance.
 CHANCE_FLIPS = 0.3
@@ -32,26 +33,26 @@ class Counts:
 
 
 def family_alpha(profiles: int) -> float:
-    """Shared among all the comparisons, so that the chance of any false verdict stays at 5%."""
+    """Bonferroni's correction over all the comparisons, so that the chance of any false verdict stays at 5%."""
     return ALPHA / (profiles * (profiles - 1) // 2)
 
 
-def _purse(
-    wins: ArrayLike, losses: ArrayLike, ties: ArrayLike, mean: float, bets: dict[float, float]
+def _e_value(
+    wins: ArrayLike, losses: ArrayLike, ties: ArrayLike, mean: float, mixture: dict[float, float]
 ) -> NDArray[np.float64]:
-    """What 1 has grown to by betting that A's lead is above `mean`. If it is not, the purse is not expected to grow."""
+    """The evidence that A's mean lead is above `mean`. If it is not, the expected value is at most 1."""
     counts = np.stack(np.broadcast_arrays(wins, losses, ties), axis=-1)
-    growth = np.log1p(np.outer(np.array([1, -1, 0]) - mean, np.array(list(bets)) / (1 + mean)))
-    return np.asarray(np.exp(np.minimum(counts @ growth, 50)) @ np.array(list(bets.values())))
+    growth = np.log1p(np.outer(np.array([1, -1, 0]) - mean, np.array(list(mixture)) / (1 + mean)))
+    return np.asarray(np.exp(np.minimum(counts @ growth, 50)) @ np.array(list(mixture.values())))
 
 
 def verdicts(
     wins: ArrayLike, losses: ArrayLike, ties: ArrayLike, margin: float = MARGIN, alpha: float = ALPHA
 ) -> NDArray[np.str_]:
     both_ways = (wins, losses), (losses, wins)
-    ahead, behind = (_purse(*way, ties, 0, _BETS_ON_A_GAP) for way in both_ways)
+    ahead, behind = (_e_value(*way, ties, 0, _DIFFERENCE_MIXTURE) for way in both_ways)
     differs = (ahead + behind) / 2 >= _OVERSHOOT / alpha
-    is_close = np.minimum(*(_purse(*way, ties, -margin, _BETS_ON_NO_GAP) for way in both_ways)) >= 1 / alpha
+    is_close = np.minimum(*(_e_value(*way, ties, -margin, _EQUIVALENCE_MIXTURE) for way in both_ways)) >= 1 / alpha
     return np.where(differs, np.where(ahead > behind, "better", "worse"), np.where(is_close, "equivalent", "undecided"))
 
 
@@ -59,12 +60,18 @@ def verdict(counts: Counts, margin: float = MARGIN, alpha: float = ALPHA) -> Ver
     return cast(Verdict, verdicts(counts.wins, counts.losses, counts.ties, margin, alpha).item())
 
 
-def pairs_to_a_verdict(counts: Counts, margin: float, alpha: float) -> int | None:
-    """How many more pairs, if they go as these did. A few imagined ones keep a small sample from promising too much."""
-    rates = np.array([counts.wins + 0.5, counts.losses + 0.5, counts.ties + 2]) / (counts.pairs + 3)
+def pairs_to_a_verdict(extremes: Sequence[Counts], margin: float, alpha: float) -> int | None:
+    """How many more pairs until all these counts give one verdict, if new pairs go as the old ones did."""
     more = np.unique(np.geomspace(1, 20_000, 200).round())
-    wins, losses, ties = np.array([[counts.wins], [counts.losses], [counts.ties]]) + np.outer(rates, more)
-    decided = verdicts(wins, losses, ties, margin, alpha) != "undecided"
+
+    def projected(counts: Counts) -> NDArray[np.str_]:
+        # A few imagined pairs keep a small sample from promising too much.
+        rates = np.array([counts.wins + 0.5, counts.losses + 0.5, counts.ties + 2]) / (counts.pairs + 3)
+        wins, losses, ties = np.array([[counts.wins], [counts.losses], [counts.ties]]) + np.outer(rates, more)
+        return verdicts(wins, losses, ties, margin, alpha)
+
+    found = np.array([projected(counts) for counts in extremes])
+    decided = (found == found[0]).all(axis=0) & (found[0] != "undecided")
     return int(more[decided.argmax()]) if decided.any() else None
 
 

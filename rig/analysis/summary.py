@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import asdict
 
 from rig.analysis.caveats import caveats, marks
-from rig.analysis.score import baseline, group_scores, ratio, score, unjudged_tasks
+from rig.analysis.score import baseline, group_scores, ratio, score, unjudged_tasks, was_answered
 from rig.analysis.usage import Telemetry, Usage
 from rig.protocol.chat import ROLES, Role
 from rig.protocol.episode import Episode
@@ -17,7 +17,8 @@ from rig.protocol.tally import Tally
 
 def summarise(run: Run, samples: Iterable[Sample]) -> Json:
     episodes, telemetry = list(run.episodes.values()), Telemetry(samples)
-    result = score(episodes)
+    answered = was_answered(run)
+    result = score(episodes, answered)
     usages = [telemetry.usage([episode]) for episode in episodes]
     tallies = {role: role_total(episodes, role) for role in ROLES}
     total = Tally.sum(tallies.values())
@@ -34,7 +35,7 @@ def summarise(run: Run, samples: Iterable[Sample]) -> Json:
         "unverified": {role: lock.unverified() for role, lock in run.pins.locks().items()},
         "machine": run.manifest.machine and run.manifest.machine.model_dump(mode="json"),
         **asdict(result),
-        "do_nothing": asdict(baseline(episodes, run.tasks)),
+        "do_nothing": asdict(baseline(episodes if answered else (), run.tasks)),
         "unjudged_tasks": unjudged,
         "upper_bound": unjudged > 0,
         "groups": {

@@ -8,6 +8,7 @@ def command(as_json: o.AsJson = False) -> None:
     from collections.abc import Iterator
 
     from rig.analysis.listing import by_series
+    from rig.analysis.score import was_answered
     from rig.cli.output import present
     from rig.protocol.run import Run
     from rig.report.comparison import listing_lines
@@ -17,7 +18,8 @@ def command(as_json: o.AsJson = False) -> None:
     def readable() -> Iterator[Run]:
         for folder in counting("Reading runs", RunFolder.all()):
             try:
-                yield folder.read(calls=False)
+                run = folder.read(calls=False)
+                yield run if was_answered(run) else folder.read()  # then only the calls can tell
             except RigError as error:  # one damaged run must not hide the others
                 logging.getLogger(__name__).warning("%s", error)
 

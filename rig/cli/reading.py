@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from rig.analysis.compare import compare
 from rig.analysis.costs import Prices
-from rig.analysis.pairing import Side
+from rig.analysis.pooling import Side, by_model
 from rig.analysis.sequential import MARGIN
 from rig.analysis.summary import summarise
 from rig.analysis.usage import Telemetry
@@ -29,15 +30,53 @@ log = logging.getLogger(__name__)
 class Runs:
     def __init__(self, references: Sequence[str]) -> None:
         """Each is a run, a comparison's folder, or a series, whose runs are pooled."""
-        groups = [group for reference in references for group in _folders(reference)]
-        paths = [folder.path.resolve() for group in groups for folder in group]
+        self._unreadable: dict[str, str] = {}
+        self._groups = [
+            group
+            for reference in counting("Reading runs", references, len(references))
+            for group in self._read(reference)
+        ]
+        self.runs = [run for group in self._groups for run in group]
+        paths = [Path(run.path).resolve() for run in self.runs]
         if len(set(paths)) < len(paths):
             raise BadInput("A run is named twice, by itself or in its series. Name each once.")
-        self._groups = [[folder.read() for folder in group] for group in counting("Reading runs", groups, len(groups))]
-        self.runs = [run for group in self._groups for run in group]
         contest = ContestFolder.find(references[0])
         self._contest = str(contest.path) if contest else None
         self._margin = contest.read().margin if contest else MARGIN
+
+    def _read(self, reference: str) -> list[list[Run]]:
+        try:
+            folders = find_runs([reference])
+        except BadInput:
+            if not (pooled := self._read_series(reference)):
+                raise
+            return [pooled]
+        return [[folder.read()] for folder in folders]
+
+    def _read_series(self, reference: str) -> list[Run]:
+        """SERIES, or SERIES@RUN for those of its runs that the same server played as RUN."""
+        series, _, like = reference.partition("@")
+        runs = []
+        for folder in RunFolder.all() if re.fullmatch("[0-9a-f]{6,}", series) else ():
+            try:
+                if folder.read(calls=False).pins.series.startswith(series):
+                    runs.append(folder.read())
+            except RigError as error:
+                if _may_belong(folder, series):
+                    self._unreadable[str(folder.path)] = f"It could not be read: {error}"
+                    log.warning("%s is left out of series %s. %s", folder.path, series, error)
+        if len({run.pins.series for run in runs}) != 1:
+            return []
+        groups = by_model(runs)
+        if like:
+            path = RunFolder.find(like).path.resolve()
+            groups = [group for group in groups if any(Path(run.path).resolve() == path for run in group)]
+        if len(groups) > 1:
+            raise BadInput(
+                f"Series {series} has runs from {len(groups)} profiles or URLs whose weights rig could not verify, so"
+                f" they are not pooled. Name one of: {', '.join(f'{series}@{group[0].path}' for group in groups)}"
+            )
+        return groups[0] if groups else []
 
     @cached_property
     def samples(self) -> dict[str, list[Sample]]:
@@ -56,9 +95,16 @@ class Runs:
         names = [group[0].profile.name for group in self._groups]
         if len(set(names)) < len(names):
             names = [group[0].path if len(group) == 1 else group[0].pins.series for group in self._groups]
-        sides = [Side(name, group) for name, group in zip(names, self._groups, strict=True)]
+        if len(set(names)) < len(names):
+            names = [f"{group[0].pins.series}@{group[0].path}" for group in self._groups]
+        sides = [
+            Side(name, group, self._contest if str(Path(group[0].path).parent) == self._contest else None)
+            for name, group in zip(names, self._groups, strict=True)
+        ]
         telemetry = {path: Telemetry(samples) for path, samples in self.samples.items()}
-        return compare(sides, telemetry, self.conversations, margin or self._margin, prices or Prices())
+        return compare(
+            sides, telemetry, self.conversations, margin or self._margin, prices or Prices(), self._unreadable
+        )
 
     def write_report(self, target: Path, margin: float | None = None, prices: Prices | None = None) -> None:
         from rig.report.story import Story
@@ -81,20 +127,11 @@ class Runs:
             log.warning("The report could not be written (%s). Later, run: rig report %s", error.strerror, home)
 
 
-def _folders(reference: str) -> list[list[RunFolder]]:
+def _may_belong(folder: RunFolder, series: str) -> bool:
     try:
-        return [[folder] for folder in find_runs([reference])]
-    except BadInput:
-        series = []
-        for folder in RunFolder.all() if len(reference) >= 6 and set(reference) <= set("0123456789abcdef") else ():
-            with suppress(RigError):
-                run = folder.read(calls=False)
-                series += (
-                    [(run.manifest.created, run.pins.series, folder)] if run.pins.series.startswith(reference) else []
-                )
-        if len({name for _, name, _ in series}) != 1:
-            raise
-        return [[folder for *_, folder in sorted(series, key=lambda each: each[0])]]
+        return folder.manifest().pins.series.startswith(series)
+    except RigError:
+        return True
 
 
 def parse_prices(kwh: float | None, tokens: str | None) -> Prices:

@@ -85,7 +85,7 @@ class Limit(Record):
     seconds: float | None
     calls: int | None = None
     source: str
-    final: bool = False
+    final: bool = False  # the user's, or a measured one that was doubled: only an unused allowance extends that
 
     @classmethod
     def users(cls, seconds: float) -> "Limit":

@@ -24,17 +24,32 @@ def verdict_sentence(pair: Json, margin: float) -> str:
 
 def difference(found: Json) -> str:
     if found["difference"] is None:
-        return "unknown, as no task has a whole pair"
+        return "unknown, as no task has a result on both sides"
     low, high = map(text.points, found["interval"])
-    return (
-        f"{text.points(found['difference'])} points (95% interval {low} to {high}) over"
-        f" {plural(found['tasks'], 'task')}"
+    estimate, tasks = text.points(found["difference"]), plural(found["tasks"], "task")
+    if found["difference_min"] != found["difference_max"]:
+        least, most = text.points(found["difference_min"]), text.points(found["difference_max"])
+        return f"{least} to {most} points, as the open episodes go (95% interval {low} to {high}), over {tasks}"
+    return f"{estimate} points (95% interval {low} to {high}) over {tasks}"
+
+
+def _open_facts(pair: Json) -> Iterator[tuple[str, str]]:
+    counts = ", ".join(f"{each['episodes']} {each['outcome']} for {each['profile']}" for each in pair["open"])
+    effect = (
+        "the verdict is the same however they end" if pair["survives_broken_pairs"] else "the verdict depends on them"
     )
+    yield "open", f"{plural(pair['broken_pairs'], 'more pair')} without a result ({counts}); {effect}"
+    if pair["verdict"] == "undecided":
+        for remedy in dict.fromkeys(each["command"] or each["advice"] for each in pair["open"]):
+            yield "to close", remedy
+    if any(each["outcome"] == Outcome.TIMEOUT for each in pair["open"]):
+        tokens, calls = pair["allowance"]["tokens"], pair["allowance"]["calls"]
+        yield "", f"a timeout becomes a failure after {tokens:,} tokens from the agent, or {calls} calls"
 
 
 def pair_facts(pair: Json) -> Iterator[tuple[str, str]]:
     yield "difference", difference(pair)
-    if pair["beyond_do_nothing"]["tasks"]:
+    if pair["beyond_do_nothing"]["difference"] is not None:
         yield "", f"{difference(pair['beyond_do_nothing'])} that doing nothing does not pass"
     yield (
         "pairs",
@@ -44,14 +59,7 @@ def pair_facts(pair: Json) -> Iterator[tuple[str, str]]:
         ),
     )
     if pair["broken_pairs"]:
-        holds = "would survive either result of them" if pair["survives_broken_pairs"] else "could change with them"
-        yield (
-            "broken",
-            (
-                f"{plural(pair['broken_pairs'], 'pair')} with an error or an interruption, counted apart; the verdict"
-                f" {holds}"
-            ),
-        )
+        yield from _open_facts(pair)
     if needed := pair["needed"]:
         hours = f", {text.duration(needed['hours'] * 3600)}" if needed["hours"] else ""
         yield "to decide", f"about {needed['episodes']:,} more episodes{hours}, if they are new and go as these did"
@@ -71,7 +79,9 @@ def profile_table(comparison: Json) -> tuple[Row, list[Row]]:
 
     columns = [
         {
-            "pass^1": f"{text.percent(each['pass_rate'])}, {each['passed']} of {each['scored']}",
+            "pass^1": "no score"
+            if each["pass_rate"] is None
+            else f"{text.percent(each['pass_rate'])}, {each['passed']} of {each['scored']}",
             "95% interval": text.interval(each["interval"]),
             "had every open episode passed": text.percent(
                 each["pass_rate_max"] if each["pass_rate_max"] != each["pass_rate_min"] else None

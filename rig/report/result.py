@@ -19,7 +19,7 @@ def title(summary: Json) -> str:
 
 def headline(summary: Json) -> str:
     if summary["pass_rate"] is None:
-        return "no episode is scored yet"
+        return "no score, as its server answered no call" if summary["scored"] else "no episode is scored yet"
     bound = "at most " if summary["upper_bound"] else ""
     return (
         f"{bound}{text.percent(summary['pass_rate'])}, {summary['passed']} of {summary['scored']} "

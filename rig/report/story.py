@@ -73,8 +73,12 @@ class Story:
             return self.chapters[0].name if len(self.chapters) == 1 else f"{len(self.chapters)} runs"
         if len(self.compared["profiles"]) == 2:
             return comparison.verdict_sentence(self.compared, self.compared["margin"])
-        rates = {profile["name"]: profile["pass_rate"] for profile in self.compared["profiles"]}
-        if None in rates.values():
+        rates = {
+            profile["name"]: profile["pass_rate"]
+            for profile in self.compared["profiles"]
+            if profile["pass_rate"] is not None
+        }
+        if not rates:
             return "No task was scored in every one of these runs"
         best, *tied = [name for name, rate in rates.items() if rate == max(rates.values())]
         if tied:
@@ -93,6 +97,9 @@ class Story:
         if len(runs) == 1:
             return next_command(runs[0])
         if self.compared and any(pair["verdict"] == "undecided" for pair in self.compared["comparisons"]):
+            undecided = (pair for pair in self.compared["comparisons"] if pair["verdict"] == "undecided")
+            if closing := [each["command"] for pair in undecided for each in pair["open"] if each["command"]]:
+                return closing[0], "gives open episodes a result"
             for run in runs:
                 command, why = next_command(run)
                 if command.startswith("rig resume"):

@@ -4,7 +4,8 @@ from bisect import insort
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 
-from rig.analysis.limits import is_evidence, measured_limit, next_limit
+from rig.analysis.limits import has_work as has_work
+from rig.analysis.limits import is_evidence, measured_limit
 from rig.protocol.episode import Episode, Key, Limit, Outcome
 from rig.protocol.hardware import Speeds
 from rig.protocol.run import Run
@@ -29,13 +30,6 @@ class Pace:
             self._evidence.remove(before)
         if is_evidence(after):
             self._evidence.append(after)
-
-
-def has_work(episode: Episode, task_timeout: float | None) -> bool:
-    if episode.outcome is Outcome.TIMEOUT:
-        current = Limit.users(task_timeout) if task_timeout else Limit(seconds=None, source="")
-        return next_limit(episode, current) is not None
-    return episode.resumable or not episode.outcome.is_scored
 
 
 class Schedule:

@@ -1,12 +1,21 @@
+import json
+import random
+import shutil
+
 import pytest
 
 from rig.analysis.costs import Prices
+from rig.analysis.pairing import Pairing
+from rig.analysis.pooling import Side
 from rig.cli.reading import Runs
-from rig.protocol.chat import Reply, ToolCall
+from rig.protocol.chat import Fault, Reply, ToolCall
+from rig.protocol.episode import Episode, Outcome
 from rig.protocol.errors import BadInput
 from rig.protocol.hardware import GpuReading, Sample
+from rig.protocol.run import Run
 from rig.report.comparison import comparison_lines
-from tests.support.runs import BOX, call, write_run
+from tests.support import recordings
+from tests.support.runs import BOX, OUTCOMES, call, manifest, write_run
 
 
 @pytest.fixture
@@ -24,7 +33,7 @@ def compared(*names, **options):
     ("a", "b", "verdict", "difference"),
     [
         ("P" * 30 + "F" * 20, "P" * 15 + "F" * 35, "better", 0.3),
-        ("P" * 15 + "T" * 35, "P" * 30 + "L" * 20, "worse", -0.3),
+        ("P" * 15 + "F" * 35, "P" * 30 + "L" * 20, "worse", -0.3),
         ("PF" * 30, "PF" * 30, "equivalent", 0),
         ("PPP", "FFF", "undecided", 1),
         ("PPP", "PPP", "undecided", 0),
@@ -40,17 +49,112 @@ def test_verdicts(run, a, b, verdict, difference):
     assert bool(found["needed"] and found["needed"]["hours"]) == (verdict == "undecided")
 
 
-def test_broken_pairs_are_counted_apart_and_may_overturn_the_verdict(run):
-    run("a", ["P" * 11 + "E" * 4 + "P"]), run("b", ["F" * 11 + "P" * 4 + "I"]), run("c", ["F" * 11 + "F" * 4 + "-"])
+@pytest.mark.parametrize("letter", "TESI")
+def test_a_verdict_holds_whatever_its_open_episodes_do(run, letter):
+    run("a", ["P" * 11 + letter * 4]), run("b", ["F" * 11 + "P" * 4]), run("c", ["F" * 15])
     found, shown = compared("a", "b")
-    assert (found["verdict"], found["pairs"], found["broken_pairs"], found["survives_broken_pairs"]) == (
-        "better",
-        11,
-        5,
-        False,
-    )
-    assert "could change with them" in shown
-    assert compared("a", "c")[0]["survives_broken_pairs"]
+    assert [found[key] for key in ("verdict", "pairs", "broken_pairs")] == ["undecided", 11, 4]
+    assert [found[key] for key in ("difference_min", "difference", "difference_max")] == [7 / 15, 11 / 15, 11 / 15]
+    assert "the verdict depends on them" in shown and "to close" in shown and not found["survives_broken_pairs"]
+    assert [compared("a", "c")[0][key] for key in ("verdict", "survives_broken_pairs")] == ["better", True]
+
+
+def test_no_ending_of_the_open_episodes_changes_a_verdict_or_leaves_the_interval():
+    def pairing(rows):
+        runs = [Run(name, manifest(name)) for name in "ab"]
+        for own, row in zip(runs, rows, strict=True):
+            own.episodes = {(str(n), 0): Episode(str(n), 0, Outcome(OUTCOMES[each])) for n, each in enumerate(row)}
+        return Pairing(*(Side(own.path, [own]) for own in runs))
+
+    chance, seen = random.Random(0), set()
+    for _ in range(100):
+        a = chance.choices("PF", k=80)
+        ahead, flips = chance.choice("PF"), chance.choice([0, 0.1, 0.5])
+        b = [ahead if chance.random() < flips else each for each in a]
+        rows = [[chance.choice("TESI") if chance.random() < 0.02 else each for each in row] for row in (a, b)]
+        before, after = pairing(rows), pairing([a, b])
+        seen.add(verdict := before.verdict(0.1, 0.05))
+        assert verdict in ("undecided", after.verdict(0.1, 0.05))
+        bounds, truth = before.difference(before.tasks), after.difference(after.tasks).difference
+        assert bounds.interval[0] <= bounds.difference_min <= truth <= bounds.difference_max <= bounds.interval[1]
+    assert seen == {"better", "worse", "equivalent", "undecided"}
+
+
+@pytest.mark.parametrize(
+    ("calls", "verdict"),
+    [
+        ([call(completion_tokens=99_999)], "undecided"),
+        ([call(completion_tokens=100_000)], "worse"),
+        ([call(role="user", completion_tokens=100_000)], "undecided"),
+        ([call(completion_tokens=100_000).model_copy(update={"fault": Fault(kind="cut", detail="")})], "undecided"),
+        ([call(completion_tokens=None)] * 159, "undecided"),
+        ([call(completion_tokens=None)] * 160, "worse"),
+    ],
+)
+def test_a_timeout_is_a_failure_once_it_has_used_the_allowance(run, calls, verdict):
+    run("a", ["T" * 10], calls=lambda *_: calls), run("b", ["P" * 10])
+    assert compared("a", "b")[0]["verdict"] == verdict
+
+
+def test_the_allowance_is_more_than_any_pass_needed(run):
+    long = {"calls": lambda *_: [call(completion_tokens=150_000)]}
+    run("slow", ["T" * 10], **long), run("fast", ["P" * 10], **long)
+    found, _ = compared("slow", "fast")
+    assert (found["verdict"], found["allowance"]["tokens"]) == ("undecided", 150_001)
+
+
+def test_nights_of_one_seed_count_once_and_other_seeds_still_pair(run, rig):
+    for night in "123":
+        run(f"a{night}", ["P" * 5 + "F" * 25], name="a", created=night, temperature=1)
+    run("b", ["F" * 30] * 3, temperature=1), run("c", ["F" * 30] * 3, temperature=1, seed=7)
+    series = manifest("a").pins.series
+    found = rig("compare", series, "b", "--json").json
+    assert (found["verdict"], found["distinct_pairs"], found["profiles"][0]["scored"]) == ("undecided", 30, 30)
+    assert "60 episodes of a had the task and seed" in " ".join(found["notes"])
+    assert "60 episodes of b that a has not run" in " ".join(found["notes"])
+    assert compared(series, "c")[0]["distinct_pairs"] == 30
+
+
+def test_pairs_match_by_seed_and_not_by_the_order_of_the_runs(run):
+    run("first", ["PP"], name="a", created="1", seed=1), run("second", ["FF"], name="a", created="2", seed=2)
+    run("b", ["FF"], seed=2)
+    assert [compared(manifest("a").pins.series, "b")[0][key] for key in ("wins", "ties")] == [0, 2]
+
+
+@pytest.mark.parametrize("seed", [300, 1])
+def test_a_series_names_its_run_of_errors_and_its_unreadable_run(run, rig, seed):
+    run("errors", ["E" * 12], name="a", created="1", seed=seed)
+    run("stopped", ["PITS" + "-" * 8], name="a", created="2"), run("sound", ["P" * 12], name="a", created="3")
+    (run("damaged", ["P" * 12], name="a", created="4").path / "manifest.json").write_text("{")
+    run("b", ["F" * 12], seed=seed)
+    found = rig("compare", manifest("a").pins.series, "b", "--json").json
+    assert (found["verdict"], found["pairs"], found["broken_pairs"]) == ("better", 12, 0)
+    assert [each["run"] for each in found["left_out"]] == ["runs/errors", "runs/damaged"]
+    assert all(f"{name} is left out" in " ".join(found["notes"]) for name in ("errors", "damaged"))
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "seconds", "is_beaten"),
+    [
+        ("PF" * 15, "PF" * 15, 10.5, False),
+        ("PF" * 15, "PF" * 15, 20, True),
+        ("PPPF", "PFFF", 20, False),
+        ("P" * 30, "PF" * 15, 10, True),
+        ("P" * 30, "PF" * 15, 1, False),
+        ("P" * 30, "PT" * 15, 20, False),
+    ],
+)
+def test_beaten_by_needs_evidence(run, a, b, seconds, is_beaten):
+    run("a", [a]), run("b", [b], seconds=seconds)
+    found, shown = compared("a", "b")
+    assert [each["beaten_by"] for each in found["profiles"]] == [[], ["a"] * is_beaten]
+    assert ("beaten by a" in shown) == is_beaten
+
+
+def test_a_probe_or_a_few_tasks_are_not_cited(run, rig):
+    run("probe", ["PPPFF"], probe=True), run("few", ["PPPFF" + "-" * 45]), run("slow", ["PPPFF" + "T" * 45])
+    run("half", ["P" * 26 + "-" * 24])
+    assert [line.split()[0] for line in rig("ls").out.splitlines() if "cite this" in line] == ["runs/half"]
 
 
 def test_greedy_repeats_are_one_piece_of_evidence(run):
@@ -73,7 +177,7 @@ def test_several_profiles_share_the_error_rate(run):
     assert [pair["verdict"] for pair in compared("a", "b", "c")[0]["comparisons"]] == ["undecided"] * 3
 
 
-def test_costs_per_correct_task_and_the_frontier(run):
+def test_costs_per_correct_task(run):
     folder = run("q8", ["PPPF"], seconds=90)
     run("q4", ["PPFF"], seconds=30, idle={0}), run("q3", ["PFFF"], seconds=60)
     with folder.writing() as journal:
@@ -84,7 +188,6 @@ def test_costs_per_correct_task_and_the_frontier(run):
         {"minutes": 2, "energy_wh": 10, "tokens": 400 / 3, "money": (0.03 * 0.3 + 4000e-6 + 4000e-6) / 3}
     )
     assert found["profiles"][1]["per_correct_task"]["money"] is None  # its energy is unknown
-    assert [each["beaten_by"] for each in found["profiles"]] == [[], [], ["q8", "q4"]]
     assert found["pins_that_differ"]["agent.settings.quant"] == ["q8", "q4", "q3"]
     assert "shared or throttled under q8" in shown
     assert "Self-play changed the simulator" in shown
@@ -124,9 +227,9 @@ def test_a_flip_shows_the_first_call_that_differs(run):
 
 def test_a_series_pools_its_nights_and_ls_cites_the_largest(run, rig):
     (
-        run("lucky", ["PP--"], name="a", created="1"),
-        run("whole", ["PFFF"], name="a", created="2"),
-        run("rest", ["--PF"], name="a", created="3"),
+        run("lucky", ["PP--"], name="a", created="1", seed=1),
+        run("whole", ["PFFF"], name="a", created="2", seed=2),
+        run("rest", ["--PF"], name="a", created="3", seed=1),
     )
     run("b", ["FFFF"] * 2)
     (rig.folder / "runs/broken").mkdir()
@@ -154,3 +257,13 @@ def test_a_run_of_errors_is_never_the_one_to_cite(run, rig):
     run("sound", ["PF-"], name="a", created="1"), run("broken", ["EEE"], name="a", created="2")
     assert rig("ls", "--json").json[0]["cite"] == "runs/sound"
     assert "3 server_error" in rig("ls").out
+
+
+@pytest.mark.recordings
+def test_a_file_imported_twice_counts_once(rig):
+    rig.write("a.json", json.dumps(recordings.load("airline-sonnet45-aide.json.gz")))
+    series = [rig("import", "a.json", "--out", out, "--json").json["series"] for out in ("runs/a", "runs/again")]
+    shutil.copytree(rig.folder / "runs/a", rig.folder / "b")
+    shutil.copytree(rig.folder / "runs/a", rig.folder / "c")
+    pooled, single = (rig("compare", name, "b", "--json").json for name in (series[0], "c"))
+    assert pooled["pairs"] == single["pairs"] == pooled["profiles"][0]["scored"] > 0

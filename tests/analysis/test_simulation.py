@@ -2,7 +2,7 @@
 
 import pytest
 
-from rig.analysis.sequential import detectable_difference, family_alpha
+from rig.analysis.sequential import MARGIN, detectable_difference, family_alpha
 from scripts import simulate
 
 
@@ -15,6 +15,15 @@ def test_the_exact_chance_of_a_false_verdict_is_within_alpha(profiles):
 @pytest.mark.recordings
 def test_equal_profiles_seldom_get_a_verdict():
     assert max(simulate.equal_profiles().values()) <= 0.05
+
+
+@pytest.mark.recordings
+@pytest.mark.parametrize("gap", [0, MARGIN])
+def test_timeouts_broken_pairs_and_repeated_nights_give_few_false_verdicts(gap):
+    ours, naive = (
+        simulate.false_verdicts_with_faults(simulate.FAULTS["all three"], gap, 150, naive) for naive in (False, True)
+    )
+    assert ours <= 0.05 < naive
 
 
 @pytest.mark.recordings

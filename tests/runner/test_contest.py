@@ -1,14 +1,16 @@
 """`rig run` with several profiles."""
 
 import json
+import shlex
 import threading
 from itertools import groupby
 
-from tests.support.model_server import Says
-from tests.support.user import AIRLINE, EASY, chat
+from tests.support.model_server import Raw, Says
+from tests.support.runs import write_run
+from tests.support.user import AIRLINE, EASY, chat, fresh_words
 
 
-def write_suite(rig):
+def write_suite(rig, count=40, turns=1):
     """Tasks that are passed by calling `act`."""
     tool = {"name": "act", "description": "Do it."}
     tasks = [
@@ -16,10 +18,10 @@ def write_suite(rig):
             "id": f"t{n}",
             "messages": [{"user": f"Job {n}"}],
             "tools": [tool],
-            "max_turns": 1,
+            "max_turns": turns,
             "checks": [{"calls": "act"}],
         }
-        for n in range(40)
+        for n in range(count)
     ]
     rig.write("jobs.json", json.dumps({"tasks": tasks}))
 
@@ -104,3 +106,79 @@ def test_episodes_are_played_at_once_up_to_the_slots(rig):
         3,
         True,
     )
+
+
+def acts(_):
+    return Says(calls=[("act", {})])
+
+
+def versus(rig, *args):
+    named = ("--profile", "a", "--profile", "b")
+    return rig("run", *named, "--suite", "jobs.json", "--no-preflight", "--out", "runs/c", "--json", *args)
+
+
+def test_a_slow_twin_is_undecided_everywhere_until_its_timeouts_are_closed(rig):
+    write_suite(rig, 12)
+    rig.serve(acts, "a", "slots = 6")
+    slow = rig.serve(lambda _: Says(then="hang"), "b", "slots = 6")
+    found = versus(rig, "--until-decided", "--trials", "1", "--task-timeout", "1s", "--concurrency", "6").json
+    assert (found["verdict"], found["broken_pairs"], found["difference"]) == ("undecided", 12, None)
+    assert found["interval"][0] < 0 and found["profiles"][1]["beaten_by"] is None
+    [remedy] = found["open"]
+    rig("report", "c", "--out", "c.md")
+    for shown in (rig("show", "c").out, *((rig.folder / name).read_text() for name in ("c.md", "runs/c/report.html"))):
+        assert "a against b is undecided" in shown and remedy["command"] in shown
+
+    slow.respond = acts
+    found = rig(*shlex.split(remedy["command"])[1:], "--json").json
+    assert (found["pairs"], found["broken_pairs"], found["difference"]) == (12, 0, 0)
+
+
+def test_a_model_that_never_ends_loses_at_a_bounded_cost(rig):
+    rig.serve(chat(), "a")
+    endless = rig.serve(chat(999, agent=lambda asked: Says(fresh_words(asked.turn), tokens=16_000)), "b")
+    tasks = "0,1,4,6,10,13,26,28,31,34"  # doing nothing passes them
+    found = rig("run", "--profile", "a", "--profile", "b", *AIRLINE, "--tasks", tasks, "--until-decided", "--json").json
+    assert (found["verdict"], found["broken_pairs"], found["runs"][1]["outcomes"]["timeout"]) == ("better", 0, 10)
+    assert len(endless.requests) <= 10 * 160
+
+
+def test_a_quant_that_breaks_its_own_simulator_is_not_equivalent(rig):
+    write_run(rig.folder / "runs/q2", ["PF" * 30 + "S" * 40])
+    write_run(rig.folder / "runs/q8", ["PF" * 50], name="q8")
+    found = rig("compare", "q2", "q8", "--json").json
+    assert (found["verdict"], found["difference_min"], found["difference_max"]) == ("undecided", -0.2, 0.2)
+    assert found["interval"][0] < -0.2 and "--user P" in found["open"][0]["advice"]
+
+
+def test_a_profile_whose_server_answered_no_call_has_no_score(rig):
+    write_suite(rig, 2)
+    rig.serve(acts, "a"), rig.serve(lambda _: Raw(400, "no"), "b")
+    found = versus(rig).json
+    listed = [each["runs"][0] for each in rig("ls", "--json").json]
+    for scores in (found["profiles"], found["runs"], listed):
+        assert [(each["pass_rate"], each["interval"] is None) for each in scores] == [(1, False), (None, True)]
+    assert "no score, as its server answered no call" in rig("show", "c/b").out
+
+
+def test_endpoints_that_share_only_a_model_name_are_never_pooled(rig):
+    write_suite(rig, 4)
+    for name, respond, limit in (("good", acts, 3), ("bad", lambda _: "No.", 4)):
+        rig.write(f"profiles/{name}.toml", f'engine = "endpoint"\nurl = "{rig.serve(respond).url}"\nmodel = "model"')
+        rig(
+            "run",
+            "--profile",
+            name,
+            "--suite",
+            "jobs.json",
+            "--no-preflight",
+            "--limit",
+            limit,
+            "--out",
+            f"runs/{name}",
+        )
+    good, bad = rig("ls", "--json").json
+    assert good["series"] == bad["series"] and (good["cite"], bad["cite"]) == ("runs/good", "runs/bad")
+    names = [f"{good['series']}@runs/{name}" for name in ("good", "bad")]
+    assert ", ".join(names) in rig("compare", good["series"], "bad").error(2)
+    assert rig("compare", *names, "--json").json["difference"] == 1

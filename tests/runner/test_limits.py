@@ -12,6 +12,7 @@ from rig.protocol.hardware import Speeds
 from rig.runner.deadline import parse_deadline
 from rig.runner.loops import LoopGuard
 from tests.support.model_server import Says
+from tests.support.runs import call
 from tests.support.user import EASY, HARD, chat, fresh_words
 
 
@@ -75,12 +76,16 @@ def test_cut_episodes_keep_the_limit_from_ratcheting_down():
     assert measured_limit(quick + [took(400, Outcome.TIMEOUT)] * 6, Speeds(), 1).seconds == 1600
 
 
-def test_a_limit_is_doubled_once():
+def test_a_limit_is_doubled_until_the_allowance_is_used():
     limit = Limit(seconds=100, source="measured")
     doubled = next_limit(took(100, Outcome.TIMEOUT, limit=limit), limit)
     assert (doubled.seconds, doubled.final) == (200, True)
     assert next_limit(took(150, Outcome.TIMEOUT, limit=doubled), limit) == doubled
-    assert next_limit(took(200, Outcome.TIMEOUT, limit=doubled), limit) is None
+    again = next_limit(took(200, Outcome.TIMEOUT, limit=doubled, turns=159), limit)
+    assert (again.seconds, again.calls) == (400, 160)
+    assert next_limit(took(201, Outcome.TIMEOUT, limit=again, turns=160), limit) is None
+    assert next_limit(took(200, Outcome.TIMEOUT, limit=doubled, steps=(call(completion_tokens=10**5),)), limit) is None
+    assert next_limit(took(200, Outcome.TIMEOUT, limit=doubled), Limit.users(200)) is None
 
 
 def replies_until_stopped(replies):

@@ -5,7 +5,7 @@ from rig.protocol.episode import Grade, Outcome, Task
 from rig.protocol.events import Called, Ended, Planned, Sitting, Started
 from rig.protocol.hardware import Machine
 from rig.protocol.pins import Benchmark, Effective, Lock, Pins
-from rig.protocol.profile import Profile, RunOptions
+from rig.protocol.profile import Profile, RunOptions, Sampling
 from rig.protocol.run import Manifest
 from rig.store.folder import RunFolder
 
@@ -15,13 +15,16 @@ OUTCOMES = {
     "F": "failed",
     "T": "timeout",
     "E": "server_error",
+    "S": "simulator_error",
     "I": "interrupted",
     "L": "loop",
     "-": "not_run",
 }
 
 
-def manifest(name="model", machine=BOX, data="1", created="2027-01-01", simulator=None):
+def manifest(
+    name="model", machine=BOX, data="1", created="2027-01-01", simulator=None, seed=300, temperature=0, probe=False
+):
     def lock(model):
         return Lock(profile=model, weights=(model,), settings={"quant": model}, effective=Effective())
 
@@ -29,16 +32,20 @@ def manifest(name="model", machine=BOX, data="1", created="2027-01-01", simulato
     pins = Pins(
         agent=lock(name), user=lock(simulator or name), judge=None, benchmark=benchmark, max_steps=200, loop_guard=1
     )
-    profiles = {"agent": Profile(name=name), "user": Profile(name=simulator or name)}
+    profiles = {
+        "agent": Profile(name=name, agent=Sampling(temperature=temperature)),
+        "user": Profile(name=simulator or name),
+    }
     return Manifest(
         rig="0",
         created=created,
         command=(),
         profiles=profiles,
-        options=RunOptions(),
+        options=RunOptions(seed=seed),
         pins=pins,
         machine=machine,
         catalogue=(),
+        probe=probe,
     )
 
 

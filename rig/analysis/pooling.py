@@ -1,0 +1,64 @@
+"""One side of a comparison: the runs of one model, with each episode counted once."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from rig.protocol.episode import Episode, Outcome
+from rig.protocol.profile import is_greedy
+from rig.protocol.run import Run
+
+Trials = dict[Hashable, Episode]  # of one task, by seed
+
+
+def by_model(runs: Iterable[Run]) -> list[list[Run]]:
+    """The groups that may be pooled, each oldest first."""
+    series: dict[str, list[list[Run]]] = defaultdict(list)
+    for run in sorted(runs, key=lambda each: each.manifest.created):
+        groups = series[run.pins.series]
+        # Re-scoring moves a run to another series, which its manifest does not show.
+        manifest = run.manifest.model_copy(update={"pins": run.pins})
+        for group in groups:
+            if manifest.shares_model_with(group[0].manifest.model_copy(update={"pins": group[0].pins})):
+                group.append(run)
+                break
+        else:
+            groups.append([run])
+    return [group for groups in series.values() for group in groups]
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str
+    runs: Sequence[Run]
+    folder: str | None = None  # of the comparison that played it
+
+    @property
+    def is_greedy(self) -> bool:
+        return is_greedy(self.runs[0].manifest.profiles)
+
+    @cached_property
+    def failed_runs(self) -> list[Run]:
+        """Runs of nothing but server errors. They say nothing of the model, so they are left out beside any other."""
+        failed = [run for run in self.runs if {each.outcome for each in run.started()} == {Outcome.SERVER_ERROR}]
+        return failed if len(failed) < sum(bool(run.started()) for run in self.runs) else []
+
+    @cached_property
+    def played(self) -> list[tuple[Run, Episode]]:
+        left_out = {run.path for run in self.failed_runs}
+        return [(run, episode) for run in self.runs if run.path not in left_out for episode in run.started()]
+
+    def by_task(self, is_open: Callable[[Episode], bool]) -> dict[str, Trials]:
+        """A task that was played again with the same seed is the same episode. The first with a result stands."""
+        tasks: dict[str, Trials] = defaultdict(dict)
+        for run, episode in self.played:
+            trials, seed = tasks[episode.task], _seed(run, episode)
+            if seed not in trials or (is_open(trials[seed]) and not is_open(episode)):
+                trials[seed] = episode
+        return dict(tasks)
+
+
+def _seed(run: Run, episode: Episode) -> Hashable:
+    """An imported run's seed is not known, so there the conversation tells a copy from a new trial."""
+    return episode.transcript if run.manifest.is_imported else run.manifest.options.seed, episode.trial
