@@ -105,8 +105,9 @@ def test_several_runs(several, tmp_path, visit, width):
     assert drawn(page) == 3
     assert page.evaluate("document.documentElement.scrollWidth") == width
     assert all(
-        words in page.inner_text("main") for words in ("<b>q3|*x*", "Pins that differ", "beaten by", "GPU W", "GPU °C")
+        words in page.inner_text("main") for words in ("<b>q3|*x*", "Pins that differ", "frontier", "GPU W", "GPU °C")
     )
+    assert "beaten by" not in page.inner_text("main")  # four tasks show nothing of the kind
     page.locator('.grid button[data-run="q4"][data-task="1"]').click()
     assert page.locator(".episodes .outcome").all_inner_texts() == ["passed", "server_error"]
 

@@ -10,7 +10,7 @@ from tests.support.runs import write_run
 from tests.support.user import AIRLINE, EASY, chat, fresh_words
 
 
-def write_suite(rig, count=40, turns=1):
+def write_suite(rig, count=40):
     """Tasks that are passed by calling `act`."""
     tool = {"name": "act", "description": "Do it."}
     tasks = [
@@ -18,7 +18,7 @@ def write_suite(rig, count=40, turns=1):
             "id": f"t{n}",
             "messages": [{"user": f"Job {n}"}],
             "tools": [tool],
-            "max_turns": turns,
+            "max_turns": 1,
             "checks": [{"calls": "act"}],
         }
         for n in range(count)
@@ -132,6 +132,17 @@ def test_a_slow_twin_is_undecided_everywhere_until_its_timeouts_are_closed(rig):
     slow.respond = acts
     found = rig(*shlex.split(remedy["command"])[1:], "--json").json
     assert (found["pairs"], found["broken_pairs"], found["difference"]) == (12, 0, 0)
+
+
+def test_resume_continues_a_timeout_whose_measured_limit_was_already_doubled(rig):
+    write_suite(rig, 1)
+    server = rig.serve(lambda _: Says(then="hang"))
+    rig("run", "--profile", "model", "--suite", "jobs.json", "--no-preflight", "--task-timeout", "1s", "--out", "a")
+    journal = rig.folder / "a/journal.jsonl"  # as if that second had been measured, which would take 20
+    measured = journal.read_text().replace('"source":"--task-timeout"', '"source":"twice the shortest limit"')
+    journal.write_text(measured.replace('"task_timeout":"1s"', '"task_timeout":null'))
+    server.respond = acts
+    assert rig("resume", "a", "--json").outcomes == ["passed"]
 
 
 def test_a_model_that_never_ends_loses_at_a_bounded_cost(rig):
