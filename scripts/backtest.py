@@ -18,27 +18,32 @@ from tests.support import recordings
 
 
 def replies(simulation):
+    """Each speaker's reply, with the results of its tool calls."""
+    turns = []
     for message in simulation["messages"][1:]:
-        if message["role"] != "tool":
-            calls = [
-                ToolCall(id="", name=call["name"], arguments=json.dumps(call["arguments"]))
-                for call in message.get("tool_calls") or []
-            ]
-            yield (
-                "user" if message["role"] == "user" else "agent",
-                Reply(content=message.get("content"), tool_calls=calls),
-            )
+        if message["role"] == "tool":
+            turns[-1][2].append(message.get("content"))
+            continue
+        calls = [
+            ToolCall(id="", name=call["name"], arguments=json.dumps(call["arguments"]))
+            for call in message.get("tool_calls") or []
+        ]
+        role = "user" if message["role"] == "user" else "agent"
+        turns.append((role, Reply(content=message.get("content"), tool_calls=calls), []))
+    return turns
 
 
 def loop_cut(simulation):
     """The replies that are heard before the guard ends a conversation, or None if it does not."""
     guard, heard = LoopGuard(), []
-    for role, reply in replies(simulation):
+    for role, reply, results in replies(simulation):
         try:
             guard.check()
         except EpisodeOver:
             return heard
         guard.hear(role, reply)
+        for result in results:
+            guard.hear_result(result)
         heard.append(reply)
     return None
 
@@ -66,9 +71,7 @@ def limits(orders):
     total = parked = lost = 0
     for file in recordings.files():
         simulations = recordings.simulations(file).items()
-        recorded = {
-            task: (each["duration"], len(list(replies(each))), passes(file, task)) for task, each in simulations
-        }
+        recorded = {task: (each["duration"], len(replies(each)), passes(file, task)) for task, each in simulations}
         for order in range(orders):
             pace = Pace([], max_tokens=1, task_timeout=None)
             queue = deque(Episode(task, 0) for task in random.Random(order).sample(list(recorded), len(recorded)))

@@ -16,8 +16,18 @@ Role = Literal["agent", "user", "judge"]
 ROLES: tuple[Role, ...] = ("agent", "user", "judge")
 
 # What the common model families wrap tool calls and thinking in. A server's parser should remove it.
-TOOL_MARKUP = re.compile(r"<tool_call>|<function=|\[TOOL_CALLS\]|<\|python_tag\|>|<\|tool_call|<\|channel\|>|tool▁call")
-THINKING_MARKUP = re.compile(r"</?think(?:ing)?>|\[/?THINK\]")
+TOOL_MARKUP = re.compile(
+    r"</?(?:\w+:)?(?:tool_calls?|TOOLCALL|function_calls?)>|<(?:function|parameter)=|<arg_(?:key|value)>|<invoke name="
+    r"|\[/?(?:TOOL_CALLS?|TOOL_REQUEST|ARGS)\]|<\|(?:python_tag|channel|constrain|call|START_ACTION|tools_prefix)\|>"
+    r"|<\|tool_call|<tool_call\|>|tool▁call|\uff5cDSML\uff5c|<\|open\|>(?:tools|call)|\bto=functions\.\w"
+)
+THINKING_MARKUP = re.compile(
+    r"</?(?:\w+:)?(?:think(?:ing)?|thought)>|\[/?THINK\]|◁/?think▷|<\|channel>|<channel\|>|<\|channel\|>analysis"
+    r"|assistantfinal|<\|(?:(?:START|END)_THINKING|inner_(?:prefix|suffix)|think)\|>|<\|(?:open|close)\|>think"
+    r"|\[BEGIN FINAL RESPONSE\]"
+)
+_SPECIAL_TOKEN = re.compile(r'<[|\uff5c][\w▁"]{1,40}[|\uff5c]>')  # the form that most families give theirs
+_MARKUP_IN_A_NAME = re.compile(r"[<>\[\]|]|^functions\.")
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,13 @@ class Request:
     @cached_property
     def encoded(self) -> bytes:
         return to_json([self.role, self.messages, self.tools])
+
+    @cached_property
+    def characters(self) -> int:
+        """The size of what any chat template renders: the tools, and each message's text and calls."""
+        calls = (call["function"] for message in self.messages for call in message.get("tool_calls") or ())
+        texts = (message.get("content") or "" for message in self.messages)
+        return len(to_json([*calls, self.tools])) + sum(map(len, texts))
 
     @property
     def fingerprint(self) -> str:
@@ -82,7 +99,8 @@ class Reply(Record):
 
     @property
     def leaks_markup(self) -> bool:
-        return any(markup.search(self.content or "") for markup in (TOOL_MARKUP, THINKING_MARKUP))
+        in_text = any(markup.search(self.content or "") for markup in (TOOL_MARKUP, THINKING_MARKUP, _SPECIAL_TOKEN))
+        return in_text or any(_MARKUP_IN_A_NAME.search(call.name) for call in self.tool_calls)
 
 
 class Message(Record):
@@ -118,7 +136,17 @@ class Meter(Record):
     timed_by: Literal["server", "client"] | None = None
 
 
-FaultKind = Literal["unparsable", "overflow", "refused", "transport", "stalled", "cut"]
+FaultKind = Literal[
+    "unparsable",  # the server could not parse what the model wrote
+    "overflow",  # the prompt does not fit the context
+    "refused",  # the server rejects the request, and would again
+    "prompt_cut",  # it answered, having read only part of the prompt
+    "crowded",  # the KV cache that its slots share was full
+    "unavailable",  # it is rate-limited, overloaded or loading
+    "transport",
+    "stalled",
+    "cut",  # by rig, at a limit or a signal
+]
 
 
 class Fault(Record):

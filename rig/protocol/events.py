@@ -27,6 +27,7 @@ class Sitting(Record):
     machine: Machine
     server_commands: dict[str, tuple[str, ...]] = {}
     load_seconds: float
+    swaps: bool = False  # an attached server loads its models on demand, so a change of profile costs a load
     preflight: Preflight | None
     task_timeout: str | None = None
     stall_timeout: str | None = None
@@ -57,7 +58,7 @@ class EpisodeEvent(Record):
 
 
 class Started(EpisodeEvent):
-    """Play began, or continued."""
+    """Play began, or continued after a stop or a wait. The time since the episode's last event is not its own."""
 
     event: Literal["started"] = "started"
     limit: Limit | None = None

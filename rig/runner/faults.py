@@ -30,6 +30,8 @@ def _overflowed(call: Call, context: int | None, max_tokens: int) -> bool:
     if call.fault:
         return call.fault.kind == "overflow"
     prompt, completion = call.meter.prompt_tokens, call.meter.completion_tokens
+    if call.reply.is_empty and context and prompt and prompt >= context:  # LM Studio answers 200, with nothing
+        return True
     if call.reply.finish_reason != "length" or completion is None or completion >= max_tokens - _CONTEXT_SLACK:
         return False
     if context and prompt:

@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter, defaultdict, deque
+from typing import NamedTuple
 
 from rig.protocol.chat import Reply, Role
 from rig.protocol.episode import EpisodeOver, Outcome
 
-VERSION = 1  # part of the series: raise it with any change to what counts as a loop
+VERSION = 1  # part of the series: raise it if anything more comes to count as a loop
 REPEATS = 10
 CYCLE = 6  # how far back a speaker's reply is compared
 SHARED_WORDS = 0.8
@@ -15,23 +16,42 @@ SHARED_WORDS = 0.8
 Gist = str | frozenset[str]
 
 
+class _Turn(NamedTuple):
+    role: Role
+    gist: Gist
+    results: list[str | None]
+
+
 class LoopGuard:
     def __init__(self) -> None:
-        self._recent: dict[Role, deque[Gist]] = defaultdict(lambda: deque(maxlen=CYCLE))
+        self._recent: dict[Role, deque[_Turn]] = defaultdict(lambda: deque(maxlen=CYCLE))
         self._streaks: Counter[Role] = Counter()
+        self._open: _Turn | None = None  # the last turn, whose results may still come
 
     def hear(self, role: Role, reply: Reply) -> None:
-        gist = _gist(reply)
-        if any(_alike(gist, each) for each in self._recent[role]):
-            self._streaks[role] += 1
-        elif reply.tool_calls:
+        self._close_turn()
+        self._open = _Turn(role, _gist(reply), [])
+
+    def hear_result(self, content: str | None) -> None:
+        """A call whose result has changed, as when a job is polled, is no repeat."""
+        if self._open:
+            self._open.results.append(content)
+
+    def _close_turn(self) -> None:
+        if not (turn := self._open):
+            return
+        if any(_alike(turn.gist, each.gist) and turn.results == each.results for each in self._recent[turn.role]):
+            self._streaks[turn.role] += 1
+        elif isinstance(turn.gist, str):
             self._streaks.clear()  # work is being done, so the other may fairly keep saying "go on"
         else:
-            self._streaks[role] = 0
-        self._recent[role].append(gist)
+            self._streaks[turn.role] = 0
+        self._recent[turn.role].append(turn)
+        self._open = None
 
     def check(self) -> None:
         """Before another call is paid for. A speaker whose last repeat ended the conversation is never stopped."""
+        self._close_turn()
         if self._streaks["agent"] >= REPEATS:
             raise EpisodeOver(Outcome.LOOP, f"the agent repeated itself {REPEATS} times running")
         if self._streaks["user"] >= REPEATS:

@@ -70,10 +70,13 @@ class _Referee:
     def _record(self, kind: type[Started | Noted | Called | Restarted | Ended], **fields: Any) -> None:
         self._table.recorder.record(kind(at=now(), task=self._episode.task, trial=self._episode.trial, **fields))
 
+    def _open_span(self) -> None:
+        self._record(Started, limit=self._limit, node=self._table.node)
+
     async def play(self) -> None:
         for server in self._table.caller.fleet.servers:
             await server.confirm_unchanged()
-        self._record(Started, limit=self._limit, node=self._table.node)
+        self._open_span()
         try:
             try:
                 grade = await self._play_and_grade()
@@ -122,6 +125,8 @@ class _Referee:
         elif self._replay.popleft() != message:
             raise _Diverged(f"message {len(self._conversation) + 1} differs from the journal's")
         self._conversation.append(message)
+        if message.speaker == "tool":
+            self._loops.hear_result(message.content)
 
     async def _ask(self, request: Request) -> Reply:
         fleet, role = self._table.caller.fleet, request.role
@@ -131,10 +136,10 @@ class _Referee:
             call = self._replay.popleft()
             if not isinstance(call, Call) or call.request != request.fingerprint:
                 raise _Diverged(f"request {self._turns + 1} differs from the journal's")
+            fleet.by_role[role].prompts.remember(request, call.meter.prompt_tokens)
         else:
             call = await self._ask_the_server(request)
-        context = fleet.by_role[role].effective.context or fleet.profiles[role].context
-        raise_for_fault(call, context, fleet.profiles[role].sampling(role).max_tokens)
+        raise_for_fault(call, fleet.by_role[role].context, fleet.profiles[role].sampling(role).max_tokens)
         if message := as_message(call):
             self._conversation.append(message)
             self._loops.hear(role, call.reply)
@@ -157,4 +162,6 @@ class _Referee:
             self._table.recorder.streaming(self._episode.key, request.role, stream)
 
         await self._table.recorder.flush()
-        return await self._table.caller.answer(request, self._seed, seconds, limit.is_users, keep, watch)
+        return await self._table.caller.answer(
+            request, self._seed, seconds, limit.is_users, keep, watch, self._open_span
+        )

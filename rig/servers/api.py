@@ -1,21 +1,28 @@
 """HTTP to one server, and what servers reveal of themselves over it."""
 
+import asyncio
 import hashlib
 import ipaddress
 import os
 import re
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Any
+from urllib.parse import quote
+from urllib.request import getproxies, proxy_bypass
 
 import httpx
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from rig.protocol.errors import BadInput
 from rig.protocol.pins import Effective
 from rig.protocol.profile import Profile
 from rig.protocol.record import Json
+from rig.servers.backoff import OUTAGE_SECONDS
+from rig.servers.bodies import MAX_DOCUMENT_BYTES, read_at_most
+from rig.servers.redaction import Redactor
 
 ASK_SECONDS = 10
+_SHORTEST_SECRET = 8
 # The defaults that change what a request with only a temperature and a token cap gets.
 _SAMPLING = ("top_k", "top_p", "min_p", "typical_p", "repeat_penalty", "presence_penalty", "frequency_penalty",
              "dry_multiplier", "xtc_probability", "mirostat", "samplers", "n_predict", "speculative.types")  # fmt: skip
@@ -37,17 +44,38 @@ def api_key(profile: Profile) -> str | None:
     return key
 
 
+def _transport(url: str) -> httpx.AsyncHTTPTransport:
+    """Through the proxy that the environment names for this URL. A proxy has no business with this box's own server."""
+    target = httpx.URL(url)
+    proxies = {} if _is_loopback(url) or proxy_bypass(target.netloc.decode()) else getproxies()
+    scheme = target.scheme if target.scheme in proxies else "all"
+    proxy = proxies.get(scheme)
+    try:
+        return httpx.AsyncHTTPTransport(
+            proxy=proxy and (proxy if "://" in proxy else f"http://{proxy}"),
+            limits=httpx.Limits(max_connections=None, keepalive_expiry=2),  # servers drop idle connections at 5 s
+            verify=url.startswith("https"),  # loading certificates takes 20 ms
+        )
+    except (ImportError, ValueError, httpx.InvalidURL) as error:
+        cause = "a SOCKS proxy, which needs the socksio package" if isinstance(error, ImportError) else None
+        raise BadInput(
+            f"{scheme.upper()}_PROXY names {cause or 'a proxy that is not http://, https:// or socks5://'}."
+            f" {'Install that' if cause else 'Correct it'}, or add {target.host} to NO_PROXY."
+        ) from None
+
+
 class Api:
     def __init__(self, url: str, key: str | None = None) -> None:
         self.url, self._key, self.is_local = url, key, _is_loopback(url)
         self._chat = httpx.URL(f"{url}/chat/completions")
+        self._redactor = Redactor(key) if key else None
+        # How to reach one model's own pages, behind a server that loads its models on demand.
+        self._prefix, self._selector = "", dict[str, str]()
         self.http = httpx.AsyncClient(
             base_url=url.removesuffix("/v1"),
             headers={"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {}),
             timeout=httpx.Timeout(None, connect=ASK_SECONDS),
-            limits=httpx.Limits(max_connections=None, keepalive_expiry=2),  # servers drop idle connections at 5 s
-            trust_env=not self.is_local,  # a proxy has no business with this box's own server
-            verify=url.startswith("https"),  # loading certificates takes 20 ms
+            transport=_transport(url),
         )
 
     async def chat(self, body: Json, engine: str | None) -> httpx.Response:
@@ -61,18 +89,55 @@ class Api:
 
     def redacted(self, text: str) -> str:
         """Servers quote a key that they reject."""
-        return text.replace(self._key, "[key]") if self._key else text
+        return self._redactor(text) if self._redactor else text
+
+    def has_secret(self, asked: bytes = b"") -> bool:
+        """A key like "none", or one that is a word of the prompt, is no secret: removing it would change an answer."""
+        return self._key is not None and len(self._key) >= _SHORTEST_SECRET and self._key.encode() not in asked
+
+    @property
+    def swaps(self) -> bool:
+        """Whether the server loads its models on demand. Asking for a model's page then loads it."""
+        return bool(self._prefix or self._selector)
+
+    async def find_route(self, model: str) -> None:
+        """Points later questions at this model, if the server is llama-swap or llama-server in router mode."""
+        if self.swaps:
+            return
+        if any(card.get("owned_by") == "llama-swap" for card in await self.models()):
+            self._prefix = f"/upstream/{quote(model)}"
+        elif isinstance(props := await self.json("/props"), dict) and props.get("role") == "router":
+            self._selector = {"model": model}
+
+    async def models(self) -> list[Json]:
+        listing = await self.json(f"{self.url}/models")
+        cards = listing.get("data") if isinstance(listing, dict) else None
+        return [card for card in cards if isinstance(card, dict)] if isinstance(cards, list) else []
 
     async def get(self, path: str, body: Json | None = None) -> httpx.Response | None:
-        with suppress(httpx.HTTPError):
-            return await self.http.request("POST" if body else "GET", path, json=body, timeout=ASK_SECONDS)
+        """The response, read up to a limit. A path is the model's own page; a whole URL is asked as it is."""
+        may_load = self.swaps and path.startswith("/")
+        request = self.http.build_request(
+            "POST" if body else "GET",
+            self._prefix + path if may_load else path,
+            params=self._selector if may_load and self._selector else None,
+            json=body and body | self._selector,
+        )
+        with suppress(httpx.HTTPError, TimeoutError):
+            async with (
+                asyncio.timeout(OUTAGE_SECONDS if may_load and path == "/props" else ASK_SECONDS),
+                aclosing(await self.http.send(request, stream=True)) as response,
+            ):
+                content = await read_at_most(response, MAX_DOCUMENT_BYTES)
+            response.headers.pop("content-encoding", None)  # it has been decoded
+            return httpx.Response(response.status_code, headers=response.headers, content=content)
         return None
 
     async def json(self, path: str, body: Json | None = None) -> Any:
         """The answer, or None if the server has none."""
         response = await self.get(path, body)
         with suppress(ValueError):
-            return response.json() if response and response.is_success else None
+            return from_json(response.content) if response and response.is_success else None
         return None
 
     async def metric(self, pattern: str) -> list[str]:
@@ -80,18 +145,24 @@ class Api:
         return re.findall(pattern, response.text, re.MULTILINE) if response else []
 
     async def reveal(self, model: str | None) -> Effective:
+        if model:
+            await self.find_route(model)
         for ask in (self._as_llama_cpp, self._as_vllm):
             with suppress(TypeError, LookupError, ValueError, AttributeError):  # another kind of server
-                return await ask(model)
+                found = await ask(model)
+                texts = {key: self.redacted(text) for key, text in found if isinstance(text, str) and self.has_secret()}
+                return found.model_copy(update=texts)
         return Effective()
 
     async def _as_llama_cpp(self, _: str | None) -> Effective:
         props = await self.json("/props")
         settings, caps = props["default_generation_settings"], props.get("chat_template_caps")
+        build, _, commit = props.get("build_info", "").rpartition("-")
         return Effective(
             engine="llama.cpp",
-            # The build number before the commit depends on how the source was fetched.
-            version=props.get("build_info", "").rpartition("-")[2] or None,
+            version=commit or None,
+            # The number counts the commits that were fetched, so a shallow clone's is far too low.
+            build=build if re.fullmatch(r"b[1-9]\d{3,}", build) else None,
             model=os.path.basename(props.get("model_path", "")) or None,
             context=settings.get("n_ctx") or None,
             slots=props.get("total_slots"),
@@ -101,7 +172,8 @@ class Api:
         )
 
     async def _as_vllm(self, model: str | None) -> Effective:
-        cards = (await self.json(f"{self.url}/models"))["data"]
+        cards = (await self.json("/v1/models"))["data"] if self.swaps else await self.models()
+        model = None if self.swaps else model  # behind llama-swap it has a name of its own
         card = {card["id"]: card for card in cards if card["owned_by"] == "vllm"}[model or cards[0]["id"]]
         cache = dict(re.findall(r'(\w+)="([^"]*)"', "".join(await self.metric(r"^vllm:cache_config_info\{(.*)\}"))))
         return Effective(

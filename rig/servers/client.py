@@ -4,24 +4,33 @@ import asyncio
 import re
 from contextlib import aclosing
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import httpx
-from httpx_sse import EventSource
 
-from rig.protocol.chat import Call, Fault, Meter, Reply, Request
+from rig.protocol.chat import Call, Fault, Meter, Reply, Request, ToolCall
 from rig.protocol.profile import Sampling
 from rig.protocol.record import Json
 from rig.protocol.units import duration
+from rig.servers.backoff import retry_after
+from rig.servers.bodies import DONE, MAX_DOCUMENT_BYTES, TooLong, documents, read_at_most
+from rig.servers.errors import ErrorReply, classify, smaller_caps
 from rig.servers.server import Server
-from rig.servers.stream import Stream, classify
+from rig.servers.stream import Stream
 
-# Older vLLM refuses a prompt that fits, if the token cap does not fit after it.
-_CAP_DOES_NOT_FIT = re.compile(r"in the completion|'max_tokens'.{0,40}is too large|requested \d+ output tokens")
 # llama-cpp-python only drops the stream, and says why in its log.
 _LOGGED_OVERFLOW = re.compile(r"Requested tokens \(\d+\) exceed context window of \d+")
-_CHUNKS_PAST_THE_CAP = 4
 _CLOSING_SECONDS = 0.05  # for a finished response to end, so that its connection can be used again
+_MOST_ERROR_CHARACTERS = 100_000
+_ROOM_FOR_A_KEY = 10_000  # kept past that until it is redacted, so that no key is cut in two
+# What a server that ignores the token cap may send for each token of it.
+_CHUNKS_A_TOKEN, _CHARACTERS_A_TOKEN, _BYTES_A_TOKEN = 4, 64, 4096
+_LEAST_CHARACTERS = 2**16
+
+
+class _ProbeFailed(Exception):
+    def __init__(self, fault: Fault) -> None:
+        self.fault = fault
 
 
 @dataclass(frozen=True)
@@ -33,37 +42,65 @@ class Patience:
 
 
 class Exchange:
-    """One attempt at one request. What has arrived can still be read after `send` is cancelled."""
+    """One request. What has arrived can still be read after it is cancelled."""
 
     def __init__(self, server: Server, request: Request, sampling: Sampling, seed: int) -> None:
-        self._server, self._request, self._sampling = server, request, sampling
+        self._server, self._request, self._sampling, self._seed = server, request, sampling, seed
         self._body = request_body(server, request, sampling, seed)
         self.stream = Stream()
 
+    @property
+    def retry_after(self) -> float | None:
+        return self.stream.error.retry_after if self.stream.error else None
+
     async def send(self, patience: Patience) -> Call:
-        logged = self._server.log_length()
-        await self._attempt(self._body, patience)
-        fault = self.stream.fault
-        if (
-            fault
-            and fault.kind == "transport"
-            and (overflow := _LOGGED_OVERFLOW.search(self._server.log_since(logged)))
-        ):
-            return self.call(Fault(kind="overflow", detail=overflow[0]))
-        if fault and fault.kind in ("overflow", "refused") and _CAP_DOES_NOT_FIT.search(fault.detail):
+        """Like `attempt`, but an outage is waited out."""
+        server, backoff = self._server, self._server.backoff()
+        while True:
+            await server.ready()
             self.stream = Stream()
-            await self._attempt({key: value for key, value in self._body.items() if key != "max_tokens"}, patience)
-        call = self.call(self.stream.fault)
-        return call if call.fault else call.model_copy(update={"meter": await self._tokenized(call.reply, call.meter)})
+            call = await self.attempt(patience)
+            if not call.fault or backoff.is_spent:
+                return call
+            was_away = call.fault.kind == "transport" and not backoff.waited and await server.was_away()
+            if not was_away and call.fault.kind != "unavailable":
+                return call
+            await backoff.pause(call.fault.detail[:200], self.retry_after)
+
+    async def attempt(self, patience: Patience) -> Call:
+        call = self.call(await self._exchange(patience))
+        if call.fault:
+            return call
+
+        async def count(request: Request) -> int | None:
+            probe = Exchange(self._server, request, self._sampling.model_copy(update={"max_tokens": 1}), self._seed)
+            fault = await probe._exchange(patience)
+            if fault and fault.kind not in ("overflow", "unparsable", "refused"):
+                self.stream.error = probe.stream.error
+                raise _ProbeFailed(fault)
+            return probe.stream.meter().prompt_tokens
+
+        try:
+            if await self._server.prompts.was_cut(self._request, call.meter.prompt_tokens, count):
+                detail = (
+                    f"the server cut the prompt to {call.meter.prompt_tokens:,} tokens and answered without an error."
+                    " Give it a larger context (for Ollama, set OLLAMA_CONTEXT_LENGTH)"
+                )
+                return call.model_copy(update={"fault": Fault(kind="prompt_cut", detail=detail)})
+        except _ProbeFailed as failure:
+            return self.call(failure.fault)
+        return call.model_copy(update={"meter": await self._tokenized(call.reply, call.meter)})
 
     def call(self, fault: Fault | None) -> Call:
-        request = self._request
-        reply = self._server.engine.interpret(self.stream.reply(f"call_{len(request.messages)}_"), request)
-        meter = self.stream.meter()
+        server, request = self._server, self._request
+        reply = self._redacted(server.engine.interpret(self.stream.reply(f"call_{len(request.messages)}_"), request))
+        # Older vLLM leaves the count out when it is 0.
+        meter = self.stream.meter(omits_zero_cached="--enable-prompt-tokens-details" in server.command)
         if reply.reasoning and not meter.reasoning_tokens:
             meter = meter.model_copy(update={"reasoning_tokens": None, "reasoning_counted_by": None})
         if fault:
-            fault = Fault(kind=fault.kind, detail=self._server.api.redacted(fault.detail))
+            detail = server.api.redacted(fault.detail[: _MOST_ERROR_CHARACTERS + _ROOM_FOR_A_KEY])
+            fault = Fault(kind=fault.kind, detail=detail[:_MOST_ERROR_CHARACTERS])
         return Call(
             role=request.role,
             request=request.fingerprint,
@@ -73,39 +110,88 @@ class Exchange:
             fault=fault,
         )
 
-    async def _attempt(self, body: Json, patience: Patience) -> None:
-        stream, now = self.stream, asyncio.get_running_loop().time
+    def _redacted(self, reply: Reply) -> Reply:
+        if not self._server.api.has_secret(self._request.encoded):
+            return reply
+
+        def clean(record: Reply | ToolCall) -> Json:
+            return {key: self._server.api.redacted(value) for key, value in record if isinstance(value, str)}
+
+        calls = tuple(ToolCall(**clean(call)) for call in reply.tool_calls)
+        return Reply(**clean(reply), tool_calls=calls)
+
+    async def _exchange(self, patience: Patience) -> Fault | None:
+        server, cap, logged = self._server, self._sampling.max_tokens, self._server.log_length()
+        fault = await self._post(self._body, patience)
+        if fault and fault.kind == "transport" and (overflow := _LOGGED_OVERFLOW.search(server.log_since(logged))):
+            return Fault(kind="overflow", detail=overflow[0])
+        if fault and fault.kind in ("overflow", "refused") and self.stream.error and not self.stream.pieces:
+            room = (server.context or 0) - server.prompts.estimate(self._request)
+            for smaller in smaller_caps(self.stream.error, cap, only_the_cap_overflows=0 < room < cap):
+                self.stream = Stream()
+                body = {key: value for key, value in self._body.items() if key != "max_tokens"}
+                fault = await self._post(body | ({"max_tokens": smaller} if smaller else {}), patience)
+                if not fault or fault.kind not in ("overflow", "refused"):
+                    break
+        return fault
+
+    async def _post(self, body: Json, patience: Patience) -> Fault | None:
+        server, stream = self._server, self.stream
         try:
             async with (
                 asyncio.timeout(patience.first) as silence,
-                aclosing(await self._server.api.chat(body, self._server.effective.engine)) as response,
+                aclosing(await server.api.chat(body, server.effective.engine)) as response,
             ):
-                if not response.is_success:
-                    stream.fault = classify((await response.aread()).decode(errors="replace"), response.status_code)
-                elif "text/event-stream" not in response.headers.get("content-type", ""):
-                    stream.feed(await response.aread())
+                if response.is_success:
+                    await self._read(response, patience, silence)
                 else:
-                    async with aclosing(cast(Any, EventSource(response).aiter_sse())) as events:
-                        async for event in events:
-                            before = stream.progress
-                            if event.data == "[DONE]":
-                                silence.reschedule(now() + _CLOSING_SECONDS)
-                            elif event.data:
-                                stream.feed(event.data)
-                            if stream.pieces > _CHUNKS_PAST_THE_CAP * self._sampling.max_tokens:
-                                stream.finish_reason = "rig_cap"
-                            if stream.fault or stream.finish_reason == "rig_cap":
-                                break
-                            if stream.progress != before:
-                                silence.reschedule(now() + (patience.between if stream.pieces else patience.first))
+                    text = await read_at_most(response, _MOST_ERROR_CHARACTERS + _ROOM_FOR_A_KEY)
+                    stream.error = ErrorReply(
+                        response.status_code, text.decode(errors="replace"), retry_after(response)
+                    )
             broke = Fault(kind="transport", detail="the reply ended before it was finished")
         except TimeoutError:
             waited = patience.between if stream.pieces else patience.first
             broke = Fault(kind="stalled", detail=f"the server sent nothing for {duration(waited)}")
+        except TooLong as error:
+            broke, stream.is_whole = Fault(kind="transport", detail=str(error)), False
         except httpx.HTTPError as error:
             broke = Fault(kind="transport", detail=f"{type(error).__name__}: {error}".removesuffix(": "))
-        if not stream.finish_reason:  # a finished reply stands, even if the connection broke after it
-            stream.fault = stream.fault or broke
+        if stream.error:
+            outgrown = bool(server.context and server.prompts.estimate(self._request) > server.context)
+            kind = classify(stream.error, outgrown, had_output=stream.pieces > 0)
+            return Fault(kind=kind, detail=f"HTTP {stream.error.status}: {stream.error.body.strip()}")
+        if stream.fault or not (stream.finish_reason or stream.is_whole):
+            return stream.fault or broke
+        # A finished reply stands, even if the connection broke after it.
+        stream.finish_reason = self._why_it_ended(body.get("max_tokens"))
+        return None
+
+    async def _read(self, response: httpx.Response, patience: Patience, silence: asyncio.Timeout) -> None:
+        stream, cap, now = self.stream, self._sampling.max_tokens, asyncio.get_running_loop().time
+        async with aclosing(documents(response, MAX_DOCUMENT_BYTES + _BYTES_A_TOKEN * cap)) as chunks:
+            async for chunk in chunks:
+                before = stream.progress
+                if chunk == DONE:
+                    stream.is_whole |= stream.pieces > 0
+                    silence.reschedule(now() + _CLOSING_SECONDS)
+                else:
+                    stream.feed(chunk)
+                too_long = stream.characters > _LEAST_CHARACTERS + _CHARACTERS_A_TOKEN * cap
+                if too_long or stream.pieces > _CHUNKS_A_TOKEN * cap:
+                    stream.finish_reason = "rig_cap"
+                if stream.fault or stream.error or stream.finish_reason == "rig_cap":
+                    break
+                if stream.progress != before:
+                    silence.reschedule(now() + (patience.between if stream.pieces else patience.first))
+
+    def _why_it_ended(self, cap: int | None) -> str:
+        """By the counts first: vLLM and Ollama say `tool_calls` of any reply with a call, even one that they cut."""
+        said, meter, context = self.stream.finish_reason, self.stream.meter(), self._server.context
+        tokens = meter.completion_tokens or 0
+        fills_context = tokens and context and 0 <= context - (meter.prompt_tokens or 0) - tokens <= 1
+        at_cap = cap and (tokens == cap if said == "stop" else tokens >= cap)
+        return "length" if said != "rig_cap" and (at_cap or fills_context) else said or "stop"
 
     async def _tokenized(self, reply: Reply, meter: Meter) -> Meter:
         """Counts that neither the server nor the stream gave. Tokenizing text again can differ by a few tokens."""

@@ -1,7 +1,6 @@
 """One profile's server: attached to or launched, watched, and brought back when it fails."""
 
 import asyncio
-import logging
 import math
 import time
 from abc import ABC, abstractmethod
@@ -16,12 +15,12 @@ from rig.protocol.profile import Profile
 from rig.protocol.record import describe_changes
 from rig.protocol.units import duration
 from rig.servers.api import Api, api_key
+from rig.servers.backoff import Backoff, Throttle, retry_after
 from rig.servers.engines.base import Engine
+from rig.servers.errors import UNAVAILABLE
+from rig.servers.prompts import PromptCheck
 
-log = logging.getLogger(__name__)
 FREE_SLOT_SECONDS = 30  # a cancelled call ends with the batch that it is in
-COME_BACK_SECONDS = 60
-BUSY_SECONDS = 1800  # loading a large model, or finishing a reply that some builds cannot cancel
 LOAD_STALL_SECONDS = 300
 
 
@@ -39,7 +38,7 @@ class Server(ABC):
     def __init__(self, engine: Engine, stall_timeout: float | None) -> None:
         self.engine, self.profile, self.stall_timeout = engine, engine.profile, stall_timeout
         self.model = self.profile.model or self.profile.name
-        self.calls_in_flight = 0
+        self.throttle, self.prompts = Throttle(), PromptCheck()
         self._recovering = asyncio.Lock()
         self._tokenizer_tries = 3.0
 
@@ -52,6 +51,21 @@ class Server(ABC):
     @abstractmethod
     async def _bring_back(self, suspect: bool) -> str | None:
         """Make the server ready for a call. Returns why it was started again, if it was."""
+
+    @property
+    def context(self) -> int | None:
+        return self.effective.context or self.profile.context
+
+    def backoff(self, longest_pause: float = 30) -> Backoff:
+        return Backoff(self.profile.name, self.stall_timeout, longest_pause)
+
+    async def ready(self) -> None:
+        """Waits until a call would find the model loaded."""
+        await self.settled()
+
+    async def was_away(self) -> bool:
+        """Whether a server that rig does not own had gone. It has come back by the time this returns."""
+        return False
 
     def lock(self, profile: Profile) -> Lock:
         return Lock(
@@ -101,7 +115,7 @@ class Server(ABC):
 
     async def _slot_is_free(self) -> bool:
         busy = await self.api.busy_slots(self.effective.engine)
-        return busy is None or busy <= self.calls_in_flight or busy < (self.effective.slots or 0)
+        return busy is None or busy <= self.throttle.in_flight or busy < (self.effective.slots or 0)
 
 
 class AttachedServer(Server):
@@ -111,25 +125,31 @@ class AttachedServer(Server):
         self.url = httpx.URL(self.profile.url)
         self.address = f"{self.url.host}:{self.url.port or self.url.scheme}"
         self.api = Api(self.profile.url, api_key(self.profile))
+        self._has_answered = False
 
     async def start(self, log_file: Path) -> None:
         self.api = Api(self.api.url, api_key(self.profile))
         models = await self._models()
-        if models is None:
+        if models is None and not self._has_answered:  # more likely a wrong URL than an outage
             raise RigError(
                 f"Nothing answers at {self.api.url}. Start that server, or correct `url` in '{self.profile.name}'."
             )
-        if models.status_code in (401, 403):
+        if models is not None and models.status_code in (401, 403):
             raise BadInput(
                 f"{self.api.url} refuses the key (HTTP {models.status_code}). Check `api_key_env` and its variable."
             )
+        self._has_answered = True
         await self._bring_back(suspect=False)
+        await self.api.find_route(self.model)
+        if self.api.swaps:
+            await self._load()
         self.effective = await self.engine.inspect(self.api, "")
         self._find_process()
-        listing = await self.api.json(f"{self.api.url}/models")
-        cards = listing.get("data") or [] if isinstance(listing, dict) else []
-        served = [card["id"] for card in cards if isinstance(card, dict) and card.get("owned_by") == "vllm"]
-        if served and self.model not in served:  # llama.cpp answers to any name, and its lock has the real one
+        cards = await self.api.models()
+        served = [self.api.redacted(str(card.get("id"))) for card in cards if card.get("owned_by") == "vllm"]
+        if (
+            served and self.api.redacted(self.model) not in served
+        ):  # llama.cpp answers to any name, and its lock has the real one
             raise BadInput(f"{self.api.url} does not serve '{self.model}'. {choices(self.model, served)}")
 
     async def stop(self) -> None:
@@ -137,6 +157,24 @@ class AttachedServer(Server):
 
     async def _models(self) -> httpx.Response | None:
         return await self.api.get(f"{self.api.url}/models")
+
+    async def ready(self) -> None:
+        await super().ready()
+        if self.api.swaps:  # another profile, another client or an idle timer may have unloaded the model
+            await self._load()
+
+    async def _load(self) -> None:
+        page = await self.api.get("/props")
+        if page is None or page.status_code in UNAVAILABLE:
+            await self._bring_back(suspect=False)
+        elif page.status_code in (400, 500):
+            said = self.api.redacted(page.text[:10_000]).strip()[:300]
+            raise ServerDown(
+                f"{self.api.url} cannot load '{self.model}': {said}\nCheck `model`, and that server's log."
+            )
+
+    async def was_away(self) -> bool:
+        return await self.recover() is not None
 
     async def confirm_unchanged(self) -> None:
         """Its owner can swap the model at any time. One that reveals nothing cannot be checked."""
@@ -148,21 +186,24 @@ class AttachedServer(Server):
         self.pid = listener(self.url.port or 80) if self.api.is_local else None
 
     async def _bring_back(self, suspect: bool) -> str | None:
-        began, was_away = time.monotonic(), False
-        patience, long_patience = self._patience(COME_BACK_SECONDS), self._patience(BUSY_SECONDS)
+        backoff, was_away = self.backoff(longest_pause=2), False
         while True:
             response = await self._models()
-            up = response is not None and response.status_code not in (502, 503, 504)
-            if up and await self._slot_is_free():
+            if _is_up(response) and (self.api.swaps or self.effective.engine == "llama.cpp"):
+                response = await self.api.get("/props")
+            if (up := _is_up(response)) and await self._slot_is_free():
                 break
-            is_working = up or (response is not None and "loading" in response.text.lower())
-            if time.monotonic() > (long_patience if is_working else patience):
+            if backoff.is_spent:
                 state = "has had no free slot" if up else "has been down"
-                raise ServerDown(
-                    f"{self.api.url} {state} for {duration(time.monotonic() - began)}. Restart that server."
-                )
+                raise ServerDown(f"{self.api.url} {state} for {duration(backoff.waited)}. Restart that server.")
             was_away |= not up
-            await asyncio.sleep(1)
+            why = "it does not answer" if response is None else f"it answers HTTP {response.status_code}"
+            # llama-server cancels nothing while it is polled twice a second.
+            await backoff.pause("it has no free slot" if up else why, retry_after(response), least=1)
         if was_away:
             self._find_process()
         return "it went away, and came back" if was_away else None
+
+
+def _is_up(response: httpx.Response | None) -> bool:
+    return response is not None and response.status_code not in UNAVAILABLE

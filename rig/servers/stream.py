@@ -1,170 +1,126 @@
 """One streamed reply, put together and metered as it arrives."""
 
-import re
 import time
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from pydantic import BaseModel
-from pydantic_core import from_json
-
-from rig.protocol.chat import CountedBy, Fault, FaultKind, Meter, Reply, ToolCall
+from rig.protocol.chat import CountedBy, Fault, Meter, Reply, ToolCall
+from rig.servers.chunks import CallPiece, Chunk, Delta, Details, Function, Metrics, Timings, Usage
+from rig.servers.errors import ErrorReply
 
 N = TypeVar("N", int, float)
 # A server that sends more tokens than this in a chunk is buffering, and its chunks' times say nothing of decoding.
 _MOST_TOKENS_A_CHUNK = 8
 _LEAST_SECONDS_A_CHUNK = 0.0002  # or they came through a buffer, all at once
-
-_OVERFLOW = re.compile(
-    r"exceed_context_size|context_length_exceeded|maximum context length|exceeds? .{0,30}context|context size has been"
-    r" exceeded",
-    re.I,
-)
-_UNPARSABLE = re.compile(
-    r"failed to parse input|error parsing tool call|tool_use_failed|does not match the expected .{0,40}format", re.I
-)
-_REFUSED = re.compile(r"jinja|template|failed to parse tool call arguments", re.I)
+_STEADY_SECONDS = 0.5  # single tokens that keep coming for so long are no buffer being emptied
+_LENGTH = dict.fromkeys(["max_tokens", "model_length", "model_context_window_exceeded"], "length")
 
 
-def classify(body: str, status: int) -> Fault:
-    """By the body first: llama-server answers 500 for the model's faults and the template's, as for its own."""
-    kind: FaultKind = "transport"
-    if _UNPARSABLE.search(body):
-        kind = "unparsable"
-    elif _OVERFLOW.search(body):
-        kind = "overflow"
-    elif _REFUSED.search(body) or (300 <= status < 500 and status not in (408, 429)):
-        kind = "refused"
-    return Fault(kind=kind, detail=f"HTTP {status}: {body.strip()[:100_000]}")
+@dataclass
+class _Call:
+    index: int | None
+    id: str | None
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
 
-
-class _Function(BaseModel):
-    name: str | None = None
-    arguments: str | None = None
-
-
-class _CallPiece(BaseModel):
-    index: int | None = None
-    id: str | None = None
-    function: _Function = _Function()
-
-
-class _Delta(BaseModel):
-    content: str | None = None
-    reasoning_content: str | None = None
-    reasoning: str | None = None
-    tool_calls: list[_CallPiece] | None = None
-
-
-class _Choice(BaseModel):
-    delta: _Delta | None = None
-    message: _Delta | None = None  # from a server that does not stream
-    finish_reason: str | None = None
-
-
-class _Details(BaseModel):
-    cached_tokens: int | None = None
-    reasoning_tokens: int | None = None
-
-
-class _Usage(BaseModel):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-    prompt_tokens_details: _Details | None = None
-    completion_tokens_details: _Details | None = None
-
-
-class _Timings(BaseModel):
-    """llama.cpp's."""
-
-    cache_n: int | None = None
-    prompt_n: int | None = None
-    prompt_ms: float | None = None
-    predicted_n: int | None = None
-    predicted_ms: float | None = None
-
-
-class _Metrics(BaseModel):
-    """vLLM's."""
-
-    time_to_first_token_ms: float | None = None
-    generation_time_ms: float | None = None
-
-
-class _Chunk(BaseModel):
-    choices: list[_Choice] | None = None
-    usage: _Usage | None = None
-    timings: _Timings | None = None
-    metrics: _Metrics | None = None
-    prompt_progress: dict[str, Any] | None = None
-    error: Any = None
+    def is_continued_by(self, given_id: str | None, piece: Function) -> bool:
+        """Some servers give every call the same index, and some repeat the name or draw an id for every piece."""
+        if not (piece.name and self.name):
+            return True
+        if given_id and self.id and given_id != self.id:
+            return False
+        begins_anew = piece.name != self.name or (piece.arguments or "").startswith("{")
+        return not (begins_anew and ToolCall(id="", name="", arguments=_joined(self.arguments)).parsed() is not None)
 
 
 class Stream:
     def __init__(self) -> None:
         self.began = time.monotonic()
         self.pieces = 0  # chunks that carried output
+        self.characters = 0
         self.finish_reason: str | None = None
+        self.is_whole = False  # the last chunk was one that only a finished reply has
         self.fault: Fault | None = None
+        self.error: ErrorReply | None = None
         self._content: list[str] = []
         self._reasoning: list[str] = []
-        self._calls: dict[int, tuple[str | None, list[str], list[str]]] = {}
-        self._usage, self._timings, self._metrics = _Usage(), _Timings(), _Metrics()
+        self._calls: list[_Call] = []
+        self._usage, self._timings, self._metrics = Usage(), Timings(), Metrics()
         self._first = self._last = self._thought_until = self.began
         self._tokens_until_answer: int | None = None
         self._prompt_progress: object = None
 
-    def feed(self, data: str | bytes) -> None:
+    def feed(self, data: str) -> None:
         try:
-            chunk = _Chunk.model_validate(from_json(data, allow_inf_nan=False))
-        except ValueError:
-            self.fault = Fault(kind="transport", detail=f"the server sent what is not a chat chunk: {data[:300]!r}")
+            chunk = Chunk.parse(data)
+        except (ValueError, RecursionError):
+            if not self.finish_reason:
+                self.fault = Fault(kind="transport", detail=f"the server sent what is not a chat chunk: {data}")
             return
-        if chunk.error:
-            code = chunk.error.get("code") if isinstance(chunk.error, dict) else None
-            text = data if isinstance(data, str) else data.decode()
-            self.fault = classify(text, code if isinstance(code, int) else 500)
+        if status := chunk.error_status:
+            self.error = ErrorReply(status, data)
         self._usage = chunk.usage or self._usage
         self._timings = chunk.timings or self._timings
         self._metrics = chunk.metrics or self._metrics
         self._prompt_progress = (chunk.prompt_progress or {}).get("processed", self._prompt_progress)
+        self.is_whole = bool(chunk.usage and chunk.usage.completion_tokens and not chunk.choices)
         for choice in (chunk.choices or ())[:1]:
-            if choice.finish_reason in ("abort", "error"):
-                self.fault = self.fault or Fault(
-                    kind="transport", detail=f"the server ended the reply with '{choice.finish_reason}'"
-                )
-            else:
-                self.finish_reason = choice.finish_reason or self.finish_reason
-            if delta := choice.delta or choice.message:
-                self._add(delta, chunk.timings if choice.delta else None)
+            if (reason := choice.finish_reason) in ("abort", "error"):
+                self.fault = Fault(kind="transport", detail=f"the server ended the reply with '{reason}'")
+            elif reason:
+                self.finish_reason = _joined([_LENGTH.get(reason, reason)])
+            if choice.delta:
+                self._add(choice.delta, chunk.timings)
+            elif choice.message:
+                self.is_whole = True
+                self._add(choice.message, None)
 
-    def _add(self, delta: _Delta, timings: _Timings | None) -> None:
-        thought = delta.reasoning_content or delta.reasoning
-        if not (thought or delta.content or delta.tool_calls):
+    def _add(self, delta: Delta, timings: Timings | None) -> None:
+        thought, text = delta.reasoning_content or delta.reasoning, delta.content or delta.refusal
+        if not (thought or text or delta.tool_calls):
             return
         self._last = time.monotonic()
         self._first = self._first if self.pieces else self._last
         self.pieces += 1
-        if delta.content:
-            self._content.append(delta.content)
+        self.characters += len(thought or "") + len(text or "")
+        if text:
+            self._content.append(text)
         if thought:
             self._reasoning.append(thought)
             self._thought_until = self._last
             self._tokens_until_answer = timings.predicted_n if timings else None
         for piece in delta.tool_calls or ():
-            index = piece.index if piece.index is not None else len(self._calls) - (not piece.function.name)
-            _, name, arguments = self._calls.setdefault(index, (piece.id, [], []))
-            if piece.function.name and piece.function.name != "".join(name):  # some servers repeat it in every piece
-                name.append(piece.function.name)
-            arguments.append(piece.function.arguments or "")
+            self._add_to_a_call(piece)
+
+    def _add_to_a_call(self, piece: CallPiece) -> None:
+        function = piece.function or Function()
+        name, arguments = function.name or "", function.arguments or ""
+        if not (piece.id or name or arguments):
+            return
+        in_place = [each for each in self._calls if piece.index in (None, each.index)]
+        call = next(reversed([each for each in in_place if piece.id and each.id == piece.id] or in_place), None)
+        if not call or not call.is_continued_by(piece.id, function):
+            self._calls.append(call := _Call(piece.index, piece.id))
+        call.id = call.id or piece.id
+        call.name += name if name != call.name else ""
+        call.arguments.append(arguments)
+        self.characters += len(piece.id or "") + len(name) + len(arguments)
 
     @property
     def progress(self) -> object:
         """Changes when the server has done work, and not when it only sends a heartbeat."""
         return self.pieces, self._timings.predicted_n, self._prompt_progress
 
-    @property
-    def _is_paced(self) -> bool:
-        return self.pieces > 1 and self._last - self._first > _LEAST_SECONDS_A_CHUNK * self.pieces
+    def _is_paced(self, tokens: int) -> bool:
+        """Whether the chunks came as they were decoded. A burst after a long silence was decoded in that silence."""
+        span, silence = self._last - self._first, self._first - self.began
+        if (
+            self.pieces < 2
+            or span <= _LEAST_SECONDS_A_CHUNK * self.pieces
+            or tokens >= _MOST_TOKENS_A_CHUNK * self.pieces
+        ):
+            return False
+        return span >= silence / 2 or span >= _STEADY_SECONDS * (tokens / self.pieces) ** 2
 
     @property
     def live_tps(self) -> float | None:
@@ -176,25 +132,31 @@ class Stream:
         no_arguments = "{}" if self.finish_reason in ("stop", "tool_calls") else ""
         calls = [
             ToolCall(
-                id=given or f"{fallback_id}{index}", name="".join(name), arguments="".join(arguments) or no_arguments
+                id=_joined([call.id or f"{fallback_id}{place}"]),
+                name=_joined([call.name]),
+                arguments=_joined(call.arguments) or no_arguments,
             )
-            for index, (given, name, arguments) in self._calls.items()
+            for place, call in enumerate(self._calls)
         ]
         return Reply(
-            content="".join(self._content) or None,
-            reasoning="".join(self._reasoning) or None,
+            content=_joined(self._content) or None,
+            reasoning=_joined(self._reasoning) or None,
             tool_calls=tuple(calls),
             finish_reason=self.finish_reason,
         )
 
-    def meter(self) -> Meter:
+    def meter(self, omits_zero_cached: bool = False) -> Meter:
         usage, timings = self._usage, self._timings
-        cached = _first((usage.prompt_tokens_details or _Details()).cached_tokens, timings.cache_n)
+        cached = _first((usage.prompt_tokens_details or Details()).cached_tokens, timings.cache_n)
+        if cached is None and omits_zero_cached and usage.prompt_tokens:
+            cached = 0
         timed_prompt = None if timings.prompt_n is None or cached is None else timings.prompt_n + cached
         prompt, completion = (
             _first(usage.prompt_tokens, timed_prompt),
             _first(usage.completion_tokens, timings.predicted_n),
         )
+        if prompt is not None and cached and (cached > prompt or prompt + cached == timed_prompt):
+            prompt += cached  # this server counts only the tokens that it processed
         reasoning, counted_by = self._reasoning_tokens()
         first_token = self._first - self.began if self.pieces else None
         # Without the cached count, a prefill rate would count tokens that were never processed.
@@ -204,8 +166,11 @@ class Stream:
         steps: float | None = None
         if decode_ms is not None:
             steps = completion and completion - 1  # the first token comes out of the prefill
-        elif completion and self._is_paced and self.pieces > completion / _MOST_TOKENS_A_CHUNK:
-            steps = completion * (self.pieces - 1) / self.pieces
+        elif completion:
+            streamed = completion - (
+                0 if self._reasoning else reasoning or 0
+            )  # some APIs count thinking that they hide
+            steps = streamed * (self.pieces - 1) / self.pieces if streamed > 0 and self._is_paced(streamed) else None
         decode_seconds = decode_ms / 1000 if decode_ms is not None else self._last - self._first
         return Meter(
             seconds=_rounded(time.monotonic() - self.began),
@@ -230,18 +195,24 @@ class Stream:
         return {
             "completion_tokens": self.pieces,
             "completion_counted_by": "stream",
-            **(timed if self._is_paced else {}),
+            **(timed if self._is_paced(self.pieces) else {}),
         }
 
     def _reasoning_tokens(self) -> tuple[int | None, CountedBy | None]:
-        counted = (self._usage.completion_tokens_details or _Details()).reasoning_tokens
-        if counted or (counted == 0 and not self._reasoning):
+        usage = self._usage
+        counted = _first((usage.completion_tokens_details or Details()).reasoning_tokens, usage.reasoning_tokens)
+        if counted:
             return counted, "server"
         if self._reasoning:
             return (self._tokens_until_answer, "stream") if self._tokens_until_answer else (None, None)
-        if self.pieces and not Reply(content="".join(self._content)).leaks_markup:
-            return 0, "stream"
-        return None, None
+        if Reply(content=_joined(self._content)).leaks_markup:
+            return None, None
+        return (0, "server") if counted == 0 else (0, "stream") if self.pieces else (None, None)
+
+
+def _joined(pieces: list[str]) -> str:
+    """A server that counts in UTF-16 can split one character between two chunks."""
+    return "".join(pieces).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _first(*values: N | None) -> N | None:

@@ -4,6 +4,7 @@ import json
 import socket
 import threading
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -25,8 +26,9 @@ class Says:
 @dataclass
 class Raw:
     status: int
-    body: str | bytes
+    body: str | bytes | Iterable[str]  # pieces are sent as they come, and may never end
     content_type: str = "application/json"
+    headers: dict = field(default_factory=dict)
 
 
 @dataclass
@@ -118,9 +120,16 @@ class _Handler(BaseHTTPRequestHandler):
         return None
 
     def _send(self, raw):
-        body = raw.body.encode() if isinstance(raw.body, str) else raw.body
-        head = f"HTTP/1.1 {raw.status} -\r\nContent-Type: {raw.content_type}\r\nContent-Length: {len(body)}\r\n\r\n"
-        self.wfile.write(head.encode() + body)
+        headers = {"Content-Type": raw.content_type, **raw.headers}
+        head = f"HTTP/1.1 {raw.status} -\r\n" + "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        if isinstance(raw.body, str | bytes):
+            body = raw.body.encode() if isinstance(raw.body, str) else raw.body
+            self.wfile.write(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
+            return
+        self.close_connection = True
+        self.wfile.write(f"{head}Connection: close\r\n\r\n".encode())
+        for piece in raw.body:
+            self.wfile.write(piece.encode())
 
     def _answer(self, asked, reply, prompt_tokens):
         message = {"role": "assistant", "content": reply.content, "tool_calls": _calls(asked, reply) or None}
@@ -171,3 +180,16 @@ def _counts(reply, prompt_tokens):
     usage = {"prompt_tokens": prompt, "completion_tokens": reply.tokens, "total_tokens": prompt + reply.tokens}
     timings = {"cache_n": reply.cached_tokens, "prompt_n": prompt - reply.cached_tokens, "prompt_ms": 1}
     return {"usage": usage, "timings": timings | {"predicted_n": reply.tokens, "predicted_ms": 1 + reply.delay * 1000}}
+
+
+def delta(finish=None, **fields):
+    return {"choices": [{"delta": fields, "finish_reason": finish}]}
+
+
+def calling(index, call_id, name, arguments):
+    return delta(tool_calls=[{"index": index, "id": call_id, "function": {"name": name, "arguments": arguments}}])
+
+
+def events(*chunks):
+    """A stream of exactly these chunks."""
+    return Raw(200, "".join(map(_event, chunks)) + "data: [DONE]\n\n", "text/event-stream")

@@ -1,0 +1,260 @@
+"""Servers that are odd, dishonest or away, through `rig run`. None may change a score or lose an episode."""
+
+import base64
+import itertools
+import json
+import threading
+import time
+from urllib.parse import quote
+
+import pytest
+
+from tests.support.model_server import ModelServer, Raw, Says, calling, delta, events
+from tests.trace.samples import task
+
+POLL = Says(calls=[("find", {"query": "job"})])
+STREAM = "text/event-stream"
+
+
+def play(rig, *args, tasks=1, status=0, **fields):
+    """Tasks that pass if the model calls `find`."""
+    mocks = {"find": [{"call": number, "result": f"{number} of 12"} for number in range(1, 13)]}
+    for number in range(tasks):
+        given = {"id": f"t{number}", "mocks": mocks, "max_turns": 30, "checks": [{"calls": "find"}]} | fields
+        rig.write(f"suite/t{number}.json", json.dumps(task(**given)))
+    result = rig(
+        "run", "--profile", "model", "--suite", "./suite", "--out", "runs/a", "--json", "--no-preflight", *args
+    )
+    assert result.status == status, result.err
+    return result
+
+
+def in_turn(*replies):
+    """These replies, one for each request. After them, a model that passes."""
+    waiting = list(replies)
+    return lambda asked: waiting.pop(0) if waiting else "Done." if asked.turn else POLL
+
+
+def calls(rig):
+    return [event["call"] for event in rig.journal(event="called")]
+
+
+def test_replies_in_any_real_form_are_read(rig):
+    two_at_one_index = events(calling(0, "a", "find", '{"query": "x"}'), calling(0, "b", "find", {"query": "y"}))
+    parts = events(delta(content=[{"type": "text", "text": "Done \ud83d"}]), delta(content="\ude00"))
+    server = rig.serve(in_turn(two_at_one_index, parts))
+    assert (play(rig).outcomes, len(server.requests)) == (["passed"], 2)
+    made, said = (call["reply"] for call in calls(rig))
+    assert ([json.loads(each["arguments"])["query"] for each in made["tool_calls"]], said["content"]) == (
+        ["x", "y"],
+        "Done 😀",
+    )
+
+
+def test_cuts_leaks_and_bursts_are_reported_as_such(rig):
+    def burst():
+        time.sleep(1)
+        for chunk in [delta(content="<|channel>thought ")] * 17:
+            time.sleep(0.002)
+            yield f"data: {json.dumps(chunk)}\n\n"
+        yield events({"usage": {"completion_tokens": 120}}).body
+
+    at_the_cap = events(
+        calling(0, "a", "find", {"query": "x"}), delta("tool_calls") | {"usage": {"completion_tokens": 200}}
+    )
+    rig.serve(in_turn(at_the_cap, Raw(200, burst(), STREAM)), settings="agent.max_tokens = 200")
+    summary = play(rig).json
+    assert [summary["agent"][key] for key in ("truncated", "decode_tps", "reasoning_tokens")] == [1, None, None]
+    assert "leaked_markup" in summary["marks"]
+
+
+def test_blame_follows_the_evidence(rig):
+    replies = {
+        "context_overflow": Raw(400, "The input (85050 tokens) is longer than the model's context length (32768)."),
+        "bad_reply": Raw(500, '{"error": {"code": 500, "message": "Invalid diff: now finding less tool calls!"}}'),
+        "server_error": Raw(403, "Your plan's maximum context length is lower"),
+    }
+    silently_overflowed = Says(prompt_tokens=40_000)
+    server = rig.serve(in_turn(*replies.values(), silently_overflowed), settings="context = 32768")
+    assert (play(rig, tasks=4, status=1).outcomes, len(server.requests)) == ([*replies, "context_overflow"], 4)
+
+
+def test_an_error_in_unknown_words_is_an_overflow_if_the_prompt_cannot_fit(rig):
+    rig.serve(in_turn(Raw(400, "Bad Request")), settings="context = 512")
+    assert play(rig, system="A long policy. " * 400).outcomes == ["context_overflow"]
+
+
+def test_a_cap_that_does_not_fit_after_the_prompt_is_lowered(rig):
+    refusal = (
+        "Requested token count exceeds the model's maximum context length of 4096 tokens. You requested a total of"
+        " 17704 tokens: 1320 tokens from the input messages and 16384 tokens for the completion."
+    )
+    server = rig.serve(in_turn(Raw(400, refusal)))
+    assert (play(rig).outcomes, server.requests[1].body["max_tokens"]) == (["passed"], 4096 - 1320 - 1)
+
+
+def counting(count):
+    """A model that polls twelve times. `count` turns the true size of each message into the prompt's count."""
+
+    def respond(asked):
+        sizes = [len(json.dumps(each)) // 4 for each in (asked.body.get("tools"), *asked.messages)]
+        return Says("Done." if asked.turn >= 12 else None, POLL.calls * (asked.turn < 12), prompt_tokens=count(sizes))
+
+    return respond
+
+
+def dropping_old_messages(sizes):
+    while sum(sizes) > 1500 and len(sizes) > 3:
+        del sizes[2]
+    return sum(sizes)
+
+
+def leaving_out_the_cache():
+    cached = []
+
+    def count(sizes):
+        shared = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(sizes, cached, strict=False)))
+        cached[:] = sizes
+        return 1 + sum(sizes[shared:])
+
+    return count
+
+
+LONG = {
+    "system": "A long policy. " * 250,
+    "mocks": {"find": [{"call": n, "result": f"{n} " * 600} for n in range(1, 13)]},
+}
+
+
+@pytest.mark.parametrize(
+    ("count", "outcome"),
+    [
+        (lambda sizes: min(sum(sizes), 514), "server_error"),
+        (lambda sizes: min(sum(sizes), 2000), "server_error"),
+        (dropping_old_messages, "server_error"),
+        (lambda sizes: sum(sizes) - 700 * (len(sizes) > 8), "passed"),  # a template that drops earlier text
+        (leaving_out_the_cache(), "passed"),
+        (lambda _: 500, "passed"),
+    ],
+)
+def test_a_cut_prompt_is_never_scored_and_an_honest_server_is_not_accused(rig, count, outcome):
+    server = rig.serve(counting(count))
+    result = play(rig, status=int(outcome != "passed"), **LONG)
+    assert result.outcomes == [outcome] and len(server.requests) <= 13 + 3
+    assert outcome == "passed" or "cut the prompt" in result.json["episodes"][0]["detail"]
+
+
+@pytest.mark.parametrize("context", [2050, 4000])
+def test_preflight_refuses_a_server_that_cuts_the_prompt(rig, context):
+    rig.serve(counting(lambda sizes: min(sum(sizes), context)))
+    assert f"cut the prompt to {context:,} tokens" in rig("doctor", "--profile", "model").error(1)
+
+
+def test_a_call_whose_result_changed_is_no_repeat(rig):
+    rig.serve(counting(sum))
+    assert play(rig).outcomes == ["passed"]
+
+
+def test_a_full_pool_is_not_the_models_overflow(rig):
+    rig.serve(lambda _: Raw(500, "Context size has been exceeded."), settings="context = 8192")
+    assert play(rig, status=1).outcomes == ["server_error"]
+
+
+def test_an_outage_is_waited_out_and_counts_against_nothing(rig):
+    def go_away(_):
+        def for_a_while():
+            server.close()
+            time.sleep(1)
+            rig.servers.append(ModelServer(in_turn(), port=server.port))
+
+        threading.Thread(target=for_a_while).start()
+        return Says(then="hang")
+
+    busy = in_turn(Raw(429, "slow down", headers={"Retry-After": 2}), *[Raw(503, "busy")] * 2)
+    server = rig.serve(lambda asked: go_away(asked) if asked.turn else busy(asked))
+    result = play(rig, "--task-timeout", "3s")
+    first, second = server.requests[:2]
+    assert (result.outcomes, second.began - first.began >= 2) == (["passed"], True)
+    assert "asks for a pause of 2.0 s" in result.err and "it does not answer" in result.err
+    started, ended = rig.journal(event="started")[0], rig.journal(event="ended")[0]
+    assert result.json["episodes"][0]["seconds"] <= ended["at"] - started["at"] - 4
+
+
+def test_an_outage_that_outlasts_the_wait_stops_the_run(rig):
+    rig.serve(lambda _: Raw(503, "busy"))
+    result = play(rig, "--stall-timeout", "0.5s", tasks=2, status=1)
+    assert "has been unavailable" in result.error(1) and result.outcomes == ["server_error", "not_run"]
+
+
+def test_preflight_waits_too(rig):
+    rig.serve(in_turn(Raw(429, "slow down"), Raw(503, "busy")))
+    assert rig("doctor", "--profile", "model").status == 0
+
+
+def test_nothing_that_a_server_sends_is_read_without_end(rig):
+    def endless(piece, start=""):
+        return itertools.chain([start], itertools.repeat(piece))
+
+    words = f"data: {json.dumps(delta(content='and ' * 5000))}\n\n"
+    replies = [
+        Raw(200, endless("a" * 2**16, "data: "), STREAM),
+        Raw(500, endless("a" * 2**16)),
+        POLL,
+        Raw(200, endless(f": {'a' * 2**16}\n\n"), STREAM),
+        Raw(200, endless("a" * 2**16 + "\n")),
+        Raw(200, endless(words), STREAM),
+    ]
+    pages = {"/props": lambda: Raw(200, endless(" " * 2**16))}
+    rig.serve(in_turn(*replies), settings="agent.max_tokens = 100", pages=pages)
+    result = play(rig)
+    assert (result.outcomes, result.json["agent"]["truncated"]) == (["passed"], 1)
+    assert result.err.count("sent 16 MiB without an end") == 3
+    assert (rig.folder / "runs/a/journal.jsonl").stat().st_size < 300_000
+
+
+def test_an_echoed_key_is_stored_in_no_spelling(rig):
+    rig.env["KEY"] = key = 'sk-Zq81/Lm42+Xw73"Rt94/Pk05'
+    spellings = [json.dumps(key).replace("/", "\\/"), quote(key, safe=""), base64.b64encode(key.encode()).decode()]
+    across_chunks = events(delta(content=key[:9]), delta(content=key[9:]), calling(0, "a", "find", {"query": key}))
+    replies = [Raw(500, " ".join(spellings)), Raw(200, "x" * 285 + key), across_chunks, Raw(401, "x" * 99_975 + key)]
+    rig.serve(in_turn(*replies), settings='api_key_env = "KEY"')
+    result = play(rig, status=1)
+    stored = [path.read_text(errors="replace") for path in (rig.folder / "runs").rglob("*") if path.is_file()]
+    everything = "".join([result.out, result.err, *stored])
+    assert "[key]" in everything
+    assert [part for part in ("Zq81", "Lm42", "Rt94", spellings[2][4:16]) if part in everything] == []
+
+
+@pytest.mark.parametrize(
+    ("pages", "path"),
+    [
+        ({"/props": {"role": "router", "default_generation_settings": {"n_ctx": 0}}}, "/props?model=model"),
+        ({"/v1/models": {"data": [{"id": "model", "owned_by": "llama-swap"}]}}, "/upstream/model/props"),
+    ],
+)
+def test_a_server_that_swaps_models_is_checked_and_its_loads_are_not_play(rig, pages, path):
+    loaded = []
+
+    def props():
+        time.sleep(0 if loaded else 0.5)
+        loaded.append(True)
+        return {"default_generation_settings": {"n_ctx": 4096}, "model_path": "/q4.gguf", "build_info": "b9222-3c585b3"}
+
+    def respond(asked):
+        assert loaded
+        loaded.clear()  # another client takes its turn
+        return in_turn()(asked)
+
+    rig.serve(respond, pages=pages | {path: props})
+    summary = play(rig).json
+    effective = json.loads((rig.folder / "runs/a/manifest.json").read_text())["pins"]["agent"]["effective"]
+    assert [effective[key] for key in ("context", "model", "build")] == [4096, "q4.gguf", "b9222"]
+    started, ended = rig.journal(event="started")[0], rig.journal(event="ended")[0]
+    assert summary["episodes"][0]["seconds"] <= ended["at"] - started["at"] - 0.5
+
+
+def test_a_proxy_that_cannot_be_used_is_named(rig):
+    rig.env = {name: value for name, value in rig.env.items() if not name.lower().endswith("_proxy")}
+    rig.env["ALL_PROXY"] = "socks4://127.0.0.1:1"
+    rig.write("profiles/model.toml", 'engine = "endpoint"\nurl = "http://model.invalid/v1"\nmodel = "m"')
+    assert "ALL_PROXY names a proxy" in rig("doctor", "--profile", "model").error(2)
