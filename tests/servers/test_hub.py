@@ -11,6 +11,7 @@ from rig.protocol.errors import RigError
 from rig.protocol.record import digest
 from rig.system.downloads import download
 from tests.servers.test_weights import SHARDS, write_gguf
+from tests.support.builds import write_program
 from tests.support.hub import COMMIT, Hub, SocksProxy, serving
 from tests.support.user import eventually
 
@@ -19,6 +20,13 @@ MIB = 2**20
 CHECKPOINT = {"config.json": b"{}", "tokenizer.json": b"[]"} | {
     f"model-0000{number}-of-00002.safetensors": bytes([number]) for number in (1, 2)
 }
+# It lists what it was given, and then dies.
+SERVER = """#!/bin/sh
+[ "$1" = --help ] && exec printf '%s\\n' --model --host --port --ctx-size --parallel --cache-type-k --cache-type-v \\
+    --flash-attn --n-gpu-layers --device
+echo "error: given" $(ls -L "$(dirname "$2")")
+exit 3
+"""
 
 
 def is_ambient(name):
@@ -32,10 +40,7 @@ def hub(rig):
     with serving(Hub(files | CHECKPOINT)) as server:
         rig.env = {name: value for name, value in rig.env.items() if not is_ambient(name)}
         rig.env |= {"HF_ENDPOINT": server.url, "HF_HOME": f"{rig.folder}/hf", "RIG_CACHE": f"{rig.folder}/cache"}
-        # It lists what it was given, and then dies.
-        program = rig.write("server", '#!/bin/sh\necho "error: given" $(ls -L "$(dirname "$2")")\nexit 3')
-        program.chmod(0o755)
-        rig.env["RIG_LLAMA_SERVER"] = str(program)
+        rig.env["RIG_LLAMA_SERVER"] = str(write_program(rig.folder / "server", SERVER))
         yield server
 
 
