@@ -129,6 +129,7 @@ def test_reasoning_is_sent_back_as_an_episode_will_send_it(rig, respond, sent, e
         (rejects(lambda asked: "own-id" in str(asked.messages)), AIRLINE, "rejects the server's own call id, own-id"),
         (rejects(lambda asked: "own-id" in str(asked.messages)), TRACE, None),
         (rejects(lambda asked: asked.messages[1]["role"] == "assistant"), AIRLINE, "an assistant who speaks first"),
+        (lambda asked: Says(reasoning="Done.") if ends_in_result(asked) else caller(asked), TRACE, None),
         (rejects(has_several_calls), TRACE, "allows one tool call"),
     ],
 )

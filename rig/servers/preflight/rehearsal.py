@@ -11,7 +11,13 @@ from rig.servers.preflight.histories import answered, continued, made_up_call, s
 from rig.servers.preflight.probe import FEW_TOKENS, Probe, rejection_of
 from rig.servers.preflight.refusal import Refused
 from rig.servers.preflight.rejections import OTHER_BUILD, explain
-from rig.servers.preflight.replies import ROOM_TO_THINK, check_parsers, well_formed, why_no_call
+from rig.servers.preflight.replies import (
+    ROOM_TO_THINK,
+    check_answer_is_found,
+    check_thinking_is_apart,
+    well_formed,
+    why_no_call,
+)
 from rig.servers.preflight.template import check_template, check_tools_are_seen
 from rig.servers.preflight.thinking import check_effort, check_reasoning_is_read, check_thinking
 from rig.servers.server import Server
@@ -67,7 +73,9 @@ class _Rehearsal:
         if request.role != "judge":
             then = f"Call {tool} again now, with any arguments." if tool else "Sorry, could you say that again?"
             request = continued(request, says("assistant", "One moment, please."), says("user", then))
-        return await self._ask(request, ROOM_TO_THINK if self._checks_parsers else FEW_TOKENS)
+        call = await self._ask(request, ROOM_TO_THINK if self._checks_parsers else FEW_TOKENS)
+        check_answer_is_found(self.probe, call)
+        return call
 
     async def after_its_own_reply(self, own_ids: bool) -> Call:
         if not self.probe.tool:
@@ -88,7 +96,7 @@ class _Rehearsal:
         self._request, call = request, await self.probe.send(request, max_tokens)
         if fault := rejection_of(call):
             raise await explain(self.probe, request, fault)
-        check_parsers(self.probe, call)
+        check_thinking_is_apart(self.probe, call)
         self.calls.append(call)
         return call
 

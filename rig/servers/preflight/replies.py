@@ -10,14 +10,18 @@ ROOM_TO_THINK = 1024
 _ARGUMENTS_FOLLOW = r"""(?:["']?\s*[({\[<>]|["']\s*,\s*["'])"""  # in code, JSON or XML
 
 
-def check_parsers(probe: Probe, call: Call) -> None:
-    reply, tool = call.reply, probe.tool
-    text, thought = reply.content or "", reply.reasoning or ""
-    if THINKING_MARKUP.search(text):
+def check_thinking_is_apart(probe: Probe, call: Call) -> None:
+    if THINKING_MARKUP.search(text := call.reply.content or ""):
         raise Refused(
             f"{probe.who} leaves thinking in its answer: {text[:200]!r}. Set the `reasoning_parser` that suits the"
             " model"
         )
+
+
+def check_answer_is_found(probe: Probe, call: Call) -> None:
+    """For a reply that was asked for something. After a tool result, even a good model may have nothing to say."""
+    reply, tool = call.reply, probe.tool
+    text, thought = reply.content or "", reply.reasoning or ""
     if reply.tool_calls or call.fault or reply.is_truncated:
         return
     if tool and TOOL_MARKUP.search(text) and tool in text:
