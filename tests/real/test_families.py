@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from rig.profiles.loading import load_profile
-from tests.support.preflight import AIRLINE, TRACE, says_only, verdicts
+from tests.support.preflight import AFTER_TWO_CALLS, AIRLINE, TRACE, says_only, verdicts
 from tests.support.scripted_model import write_scripted_model
 from tests.support.user import OFFLINE
 
@@ -123,7 +123,7 @@ def test_a_setting_is_refused_unless_it_changes_the_prompt_or_is_true(rig, famil
     [
         (lambda template: SHORT_IDS + template, AIRLINE, "rejects the server's own call id"),
         (lambda template: USER_FIRST + SHORT_IDS + template, TRACE, None),
-        (lambda template: ONE_CALL + template, TRACE, "allows one tool call a turn"),
+        (lambda template: ONE_CALL + template, AFTER_TWO_CALLS, "allows one tool call a turn"),
         (lambda template: template.replace("in messages", "in messages if message.role != 'tool'"), TRACE, "results"),
         (
             lambda template: template.replace("in messages", "in messages[messages[-1].role == 'tool' and 1 or 0:]"),

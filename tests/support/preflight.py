@@ -8,12 +8,13 @@ from rig.protocol.profile import Sampling
 from rig.servers.client import Patience
 from rig.servers.fleet import Fleet
 from rig.servers.preflight import Refused, check_settings, preflight
-from rig.servers.preflight.histories import says
+from rig.servers.preflight.histories import answered, made_up_call, says
 
 _USER_ID = {"type": "object", "properties": {"user_id": {"type": "string"}}, "required": ["user_id"]}
 TOOLS = [{"type": "function", "function": {"name": "get_user_details", "description": "", "parameters": _USER_ID}}]
 _POLICY, _GREETING, _HELP = says("system", "Be kind."), "How can I help?", says("user", "I need help.")
 TRACE = {"agent": Request("agent", [_POLICY, _HELP], TOOLS)}
+AFTER_TWO_CALLS = {"agent": answered(TRACE["agent"], made_up_call(8), made_up_call(9))}
 AIRLINE = {
     "agent": Request("agent", [_POLICY, says("assistant", _GREETING), _HELP], TOOLS),
     "user": Request("user", [says("system", "<scenario>"), says("user", _GREETING)]),

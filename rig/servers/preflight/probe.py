@@ -46,6 +46,8 @@ class Probe:
         detail = call.fault.detail[:600]
         if call.fault.kind == "overflow":
             raise Refused(f"the first prompt does not fit the context of {self.who}:\n  {detail}\nRaise `context`")
+        if call.fault.kind == "prompt_cut":
+            raise Refused(f"{self.who} does not read the whole prompt: {detail}")
         raise Refused(f"{self.who} failed a call:\n  {detail}\nLook at that server's log")
 
     async def render(self, request: Request) -> object:

@@ -21,6 +21,7 @@ from rig.servers.preflight.replies import (
 from rig.servers.preflight.template import check_template, check_tools_are_seen
 from rig.servers.preflight.thinking import check_effort, check_reasoning_is_read, check_thinking
 from rig.servers.server import Server
+from rig.servers.turns import one_call_a_turn
 
 
 async def preflight(fleet: Fleet, openings: Mapping[Role, Request], patience: Patience) -> Preflight:
@@ -62,7 +63,8 @@ class _Rehearsal:
     """One role's opening, a few turns on. A whole reply is slow, so only one role of a server is given room for it."""
 
     def __init__(self, probe: Probe, checks_parsers: bool) -> None:
-        self.probe, self._checks_parsers, self._request = probe, checks_parsers, probe.opening
+        self.probe, self._checks_parsers = probe, checks_parsers
+        self._request = one_call_a_turn(probe.opening)  # several at once were tried apart, and are no reason to refuse
         self.calls: list[Call] = []
 
     async def after_a_user_message(self) -> Call:
