@@ -20,7 +20,7 @@ CONTAINER_PREFIXES = (
 # Settings of the libraries under any engine. They can change replies, so only a profile's `env` may set them.
 _LIBRARY_PREFIXES = (
     "ROCBLAS_", "HIPBLAS", "MIOPEN_", "RCCL_", "GPU_MAX_", "GPU_DEVICE_ORDINAL", "RADV_", "ACO_", "MESA_VK_",
-    "DRI_PRIME", "CUBLAS", "CUDNN_", "ONEAPI_", "SYCL_", "ZES_", "OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_",
+    "DRI_PRIME", "CUBLAS", "CUDNN_", "ONEAPI_", "SYCL_", "ZES_", "OMP_", "GOMP_", "KMP_", "MKL_",
     "LD_PRELOAD",
 )  # fmt: skip
 _SECRET_NAME = re.compile(r"KEY|TOKEN(?!S|IZER)|SECRET|PASSW|CREDENTIAL|AUTH", re.IGNORECASE)

@@ -144,7 +144,8 @@ class LocalBox:
         result = await preflight(fleet, openings, patience_for(0, Speeds(), fleet.by_role["agent"].stall_timeout))
         for warning in result.warnings:
             log.warning("Preflight: %s", warning)
-        return result
+        loading = [warning for server in fleet.servers for warning in server.warnings]
+        return result.model_copy(update={"warnings": (*loading, *result.warnings)})
 
 
 def check_slots(profile: Profile, concurrency: int, revealed: int | None = None) -> None:

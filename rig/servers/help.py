@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 
-from rig.hardware.devices import DRIVER_PREFIXES
+from rig.hardware.devices import CONTAINER_PREFIXES, DRIVER_PREFIXES
 from rig.protocol.errors import RigError
 from rig.protocol.units import duration
 from rig.system import processes
@@ -49,9 +49,10 @@ class Help:
 
 async def ask(command: Sequence[str], env: Mapping[str, str], patience: float = ASK_SECONDS) -> str:
     """What a server's program prints, with the variables that the server itself would get."""
+    env = processes.inherited(*DRIVER_PREFIXES, *CONTAINER_PREFIXES) | dict(env)
     try:
         async with asyncio.timeout(patience):
-            return (await processes.run(command, processes.inherited(*DRIVER_PREFIXES) | dict(env), cache("empty")))[1]
+            return (await processes.run(command, env, cache("empty")))[1]
     except TimeoutError:
         raise RigError(
             f"{shlex.join(command)} did not answer in {duration(patience)}. Check that it does in a terminal, or allow"

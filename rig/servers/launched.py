@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from rig.hardware.devices import devices_for, driver_environment
+from rig.hardware.devices import devices_for
 from rig.hardware.gpu import Gpu
 from rig.hardware.host import process_trees
 from rig.protocol.errors import RigError
@@ -25,7 +25,7 @@ from rig.servers.weights import Weights
 from rig.system.containers import Contained
 from rig.system.files import remembered_sha256
 from rig.system.places import cache
-from rig.system.processes import Child, inherited, last_lines
+from rig.system.processes import Child, last_lines
 from rig.system.tasks import in_background
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,6 @@ _TROUBLE = re.compile(r"^[\d.]+ E |error\b|failed|out of memory|assert|exception
 class LaunchedServer(Server):
     engine: LaunchedEngine
     weights: Weights
-    warnings: tuple[str, ...] = ()
 
     def __init__(self, engine: LaunchedEngine, gpus: Sequence[Gpu], stall_timeout: float | None) -> None:
         super().__init__(engine, stall_timeout)
@@ -48,7 +47,7 @@ class LaunchedServer(Server):
 
     async def find(self) -> None:
         """Find the program and the weights. No weights are downloaded yet, unless they must be converted."""
-        await self.engine.install([gpu.info for gpu in self.gpus], max(self.stall_timeout or ASK_SECONDS, 10))
+        await self.engine.install(self.gpus, max(self.stall_timeout or ASK_SECONDS, 10))
         self.weights = await in_background(self.engine.find_weights)
 
     async def fetch(self) -> None:
@@ -59,24 +58,24 @@ class LaunchedServer(Server):
         self._log_file = log_file
         await self._launch()
         self.effective = self._running
+        for warning in self.warnings:
+            log.warning("%s", warning)
 
     async def _launch(self) -> None:
         port = _free_port()
-        settings = driver_environment(self.profile, self.gpus) | self.profile.env
         command = self.engine.command(self.weights, port)
-        self.command = (*(f"{name}={value}" for name, value in settings.items()), *command)
+        self.command = (*(f"{name}={value}" for name, value in self.engine.recorded_env.items()), *command)
         self._free_before = free_memory(self.gpus) if self.gpus else None
         log.info("Loading '%s' (%s) in %s", self.profile.name, size(self.weights.size), self.engine.name)
         self.api = Api(f"http://127.0.0.1:{port}/v1")
         self._clients.push_async_callback(self.api.http.aclose)
-        env = inherited() | self.engine.environment() | settings
         files = await in_background(lambda: tuple(map(remembered_sha256, self.engine.files())))
-        self._child = child = Child(command, env, self._log_file, cwd=cache("empty"))
+        self._child = child = Child(command, self.engine.env, self._log_file, cwd=cache("empty"))
         self.pid = child.pid
         await self._wait_until_loaded(child, command[len(self.engine.program) : command.index("--port") + 2])
         found = await self.engine.inspect(self.api, child.output())
         self._running = found.model_copy(update={"files": files or None})
-        self.warnings = tuple(self.engine.warnings(child.output()))
+        self.warnings = tuple(self.engine.warnings(child.output(), self.weights))
 
     async def confirm_unchanged(self) -> None:
         self._refuse_change(self._running)

@@ -33,6 +33,7 @@ class Server(ABC):
     effective = Effective()
     weight_hashes: tuple[str, ...] | None = None
     command: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()  # from its load
     pid: int | None = None
 
     def __init__(self, engine: Engine, stall_timeout: float | None) -> None:

@@ -2,6 +2,7 @@
 
 import subprocess
 from contextlib import suppress
+from pathlib import Path
 
 from rig import __version__
 from rig.system.places import BUILT_IN
@@ -9,7 +10,7 @@ from rig.system.places import BUILT_IN
 
 def commit() -> str | None:
     """A wheel has it in a file, and a clone asks git."""
-    if (stamp := BUILT_IN / "COMMIT").is_file():
+    if (stamp := Path(__file__).parents[1] / "COMMIT").is_file():
         return stamp.read_text().strip()
     if (BUILT_IN / ".git").exists():
         with suppress(OSError, subprocess.CalledProcessError):

@@ -1,10 +1,12 @@
 """Engines are asked what they offer, and need not be the pinned build."""
 
 import shutil
+import subprocess
 import sys
 
 import pytest
 
+from rig import __version__
 from tests.support.builds import build, pinned_server, todays_server, write_program
 from tests.support.scripted_model import write_scripted_model
 from tests.support.user import OFFLINE, ROOT, eventually
@@ -95,3 +97,16 @@ def test_a_server_in_a_container_is_measured_and_ends_with_rig(rig, tiny, is_kil
     else:
         assert rig.finish(process).json["hardware"]["peak_server_rss_bytes"] > 40 * 2**20
     eventually(lambda: not rig.children(), 10)
+
+
+def test_exported_settings_are_named_as_dropped_with_the_line_that_passes_them(rig, tiny):
+    tiny()
+    rig.env |= {"GGML_CUDA_FORCE_MMQ": "1", "ROCBLAS_USE_HIPBLASLT": "1"}
+    warning = rig("pin", "model").err
+    assert 'GGML_CUDA_FORCE_MMQ = "1"' in warning and 'ROCBLAS_USE_HIPBLASLT = "1"' in warning
+    assert "OPENBLAS_NUM_THREADS" not in warning  # rig sets that for itself
+
+
+def test_the_version_has_the_commit(rig):
+    commit = subprocess.run(["git", "rev-parse", "--short", "HEAD"], cwd=ROOT, capture_output=True, text=True).stdout
+    assert rig("--version").out.startswith(f"rig {__version__} (commit {commit.strip() or 'unknown'}")

@@ -6,6 +6,8 @@ from typing import ClassVar
 from rig.protocol.pins import Effective
 from rig.protocol.profile import Profile
 from rig.servers.engines.launched import LaunchedEngine
+from rig.servers.engines.llama_cpp_devices import attention_warning, check_cards, vulkan_driver
+from rig.servers.footprint import Footprint
 from rig.servers.weights import Weights, find_gguf
 
 GPU_BACKENDS = r"CUDA|ROCm|Vulkan|SYCL|Metal|MTL"
@@ -25,6 +27,13 @@ class GgmlEngine(LaunchedEngine):
 
     def find_weights(self) -> Weights:
         return find_gguf(self.profile)
+
+    def warnings(self, load_log: str, weights: Weights) -> list[str]:
+        return list(filter(None, [attention_warning(load_log, Footprint.of(self.profile, weights).on_gpu is None)]))
+
+    def _load_facts(self, log: str) -> dict[str, object]:
+        check_cards(log, self.gpus)
+        return from_load_log(log) | {"driver": vulkan_driver(log)}
 
     def expected(self) -> Effective:
         update = {"kv_type": self.profile.kv_type, "flash_attention": self.profile.flash_attention}

@@ -1,6 +1,7 @@
 """An engine that rig starts itself. It is asked what it offers before anything large is downloaded."""
 
 import json
+import logging
 import os
 import shlex
 import shutil
@@ -9,6 +10,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
+from rig.hardware.devices import CONTAINER_PREFIXES, driver_environment, dropped_variables
+from rig.hardware.gpu import Gpu
 from rig.protocol.errors import BadInput, RigError, choices
 from rig.protocol.hardware import GpuInfo
 from rig.protocol.profile import Profile
@@ -20,9 +23,12 @@ from rig.servers.weights import Weights
 from rig.system import processes
 from rig.system.places import user_path
 
+log = logging.getLogger(__name__)
+
 
 class LaunchedEngine(Engine):
     variable: ClassVar[str]  # names the user's own program
+    own_prefixes: ClassVar[tuple[str, ...]]  # of the variables that it reads, and that only `env` may set
     program: list[str]  # the words that start it
     version: str | None = None
     help: Help
@@ -54,9 +60,14 @@ class LaunchedEngine(Engine):
     async def find_program(self, gpus: Sequence[GpuInfo], patience: float) -> None:
         """Find or install the program, and ask it for its version and its help."""
 
-    async def install(self, gpus: Sequence[GpuInfo], patience: float) -> None:
-        """Find the program, and check that it can run the profile."""
-        await self.find_program(gpus, patience)
+    async def install(self, gpus: Sequence[Gpu], patience: float) -> None:
+        """Find the program, and check that it can run the profile on these cards."""
+        self.gpus = [gpu.info for gpu in gpus]
+        await self.find_program(self.gpus, patience)
+        self.recorded_env = driver_environment(self.profile, gpus) | self.profile.env
+        self.env = processes.inherited(*CONTAINER_PREFIXES) | self.environment() | self.recorded_env
+        if warning := dropped_variables(self.profile, self.own_prefixes):
+            log.warning("%s", warning)
         for flag in self.args:
             if not self.offers(flag):
                 advice = choices(flag.name, self.help.flags).partition("Choose")[0]
@@ -82,7 +93,7 @@ class LaunchedEngine(Engine):
     def environment(self) -> dict[str, str]:
         return {}
 
-    def warnings(self, log: str) -> list[str]:
+    def warnings(self, load_log: str, weights: Weights) -> list[str]:
         """What the load log shows that a reader of the speeds must know."""
         return []
 

@@ -3,43 +3,40 @@
 import re
 import shutil
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
-from rig.hardware.devices import DRIVER_PREFIXES
+from rig.hardware.devices import CONTAINER_PREFIXES, DRIVER_PREFIXES
+from rig.hardware.gpu import Gpu
 from rig.protocol.errors import RigError
 from rig.protocol.hardware import GpuInfo
 from rig.protocol.pins import Effective
-from rig.protocol.record import Json, Record
+from rig.protocol.record import Json
 from rig.servers.api import Api
 from rig.servers.engines import llama_cpp_flags
-from rig.servers.engines.ggml import GPU_BACKENDS, GgmlEngine, from_load_log
+from rig.servers.engines.ggml import GgmlEngine
+from rig.servers.engines.llama_cpp_builds import pinned_build
+from rig.servers.engines.llama_cpp_devices import choose_devices, list_devices
 from rig.servers.flags import Flag
 from rig.servers.footprint import Footprint
 from rig.servers.help import ask
 from rig.servers.weights import Weights
 from rig.system import processes
-from rig.system.environments import NoSuchPackage, conda_environment
-from rig.system.files import read_toml, sha256, validate
-from rig.system.places import cache, named
+from rig.system.environments import config_home
+from rig.system.files import sha256
 
 DEFAULT_CACHE_BYTES = 8 * 2**30
 _FIRST_BUILD = 1000
 SYSTEM_CONFIG = Path("/etc/llama.cpp/config.ini")
 
 
-class Builds(Record):
-    nvidia: tuple[str, ...]
-    amd: tuple[str, ...]
-    cpu: tuple[str, ...]
-
-
 class LlamaCpp(GgmlEngine):
     name = "llama.cpp"
     variable = "RIG_LLAMA_SERVER"
     honours = (*GgmlEngine.shared_keys, "slots", "tensor_parallel", "speculation", "template", "reasoning_parser")
+    own_prefixes = ("LLAMA_ARG_", "GGML_")
+    _devices: list[str] | None = None  # as llama.cpp names them
     meaning = staticmethod(llama_cpp_flags.meaning)
 
     @classmethod
@@ -53,26 +50,31 @@ class LlamaCpp(GgmlEngine):
             keys["context"] = -(-int(keys["context"]) // 256) * 256  # as the server rounds it
         if keys.keys() & {"kv_type.k", "kv_type.v"}:
             keys["kv_type"] = f"{keys.pop('kv_type.k', 'f16')}/{keys.pop('kv_type.v', 'f16')}"
+        if "devices" in keys and names & {"-dev", "--device"}:
+            note("`devices` counts cards as `rig doctor` does, which may not be as llama.cpp does. Check it there.")
         if "file" in keys:
             keys.pop("quant", None)
         elif "model" in keys:
             keys.setdefault("quant", "Q4_K_M")  # the server's own choice
 
     async def find_program(self, gpus: Sequence[GpuInfo], patience: float) -> None:
-        program = self._users_program(self.profile.binary) or await _pinned_build(gpus)
+        program = self._users_program(self.profile.binary) or await pinned_build(gpus)
         await self._read_help([[program]], "--help", patience)
         self.version = _build(program, await ask([program, "--version"], self.profile.env, patience))
 
-    async def install(self, gpus: Sequence[GpuInfo], patience: float) -> None:
+    async def install(self, gpus: Sequence[Gpu], patience: float) -> None:
         await super().install(gpus, patience)
-        if self.profile.wants_gpu and "--rpc" not in {flag.name for flag in self.args}:
-            devices = await _gpu_devices(self.program[0], self.profile.env)
-            if devices == []:
+        profile, program = self.profile, self.program[0]
+        if not profile.wants_gpu:
+            self._devices = ["none"]
+        elif "--rpc" not in {flag.name for flag in self.args}:  # --device would leave the other boxes out
+            if (listed := await list_devices(program, self.env)) == []:
                 raise RigError(
-                    f"Profile '{self.profile.name}' runs on a GPU, but {self.program[0]} sees none. Set "
-                    f"{self.variable} to a llama-server built for this box's card, or gpu_layers = 0 for the CPU."
+                    f"Profile '{profile.name}' runs on a GPU, but {program} sees none. Set {self.variable} to a"
+                    " llama-server built for this box's card, or set gpu_layers = 0 to run on the CPU."
                 )
-            if devices and self.profile.tensor_parallel not in (1, len(devices), len(self.profile.devices or ())):
+            self._devices = await choose_devices(program, self.env, listed or [], self.gpus, bool(profile.devices))
+            if (cards := self._devices or listed) and profile.tensor_parallel not in (1, len(cards)):
                 self.refuse("llama.cpp splits tensors over all its cards. List that many in `devices`")
 
     @classmethod
@@ -85,7 +87,8 @@ class LlamaCpp(GgmlEngine):
         if program is None:
             return f"none of your own, so rig uses its pinned conda-forge build. {cls.variable} names another."
         build = _build(program, await ask([program, "--version"], {}))
-        devices = ", ".join(await _gpu_devices(program, {}) or ["no GPU"])
+        listed = await list_devices(program, processes.inherited(*DRIVER_PREFIXES, *CONTAINER_PREFIXES))
+        devices = ", ".join(map(str, listed or ())) or "no GPU"
         return f"{program}, {build or 'of unknown version'}; it sees {devices}"
 
     def command(self, weights: Weights, port: int) -> list[str]:
@@ -102,7 +105,7 @@ class LlamaCpp(GgmlEngine):
             "--cache-type-v": self._listed("--cache-type-v", profile.kv_types[1]),
             "--flash-attn": "on" if profile.flash_attention else "off",
             "--n-gpu-layers": 999 if profile.gpu_layers == "all" else profile.gpu_layers,
-            "--device": None if profile.wants_gpu else "none",
+            "--device": self._devices and ",".join(self._devices),
             "--split-mode": self._listed("--split-mode", "tensor" if profile.tensor_parallel > 1 else None),
             "--spec-type": self._listed("--spec-type", profile.speculation),
             "--chat-template-file": profile.template,
@@ -120,13 +123,13 @@ class LlamaCpp(GgmlEngine):
         return [*self.program, *self._words(needed, optional), *profile.args]
 
     def environment(self) -> dict[str, str]:
-        return {"XDG_CONFIG_HOME": str(cache("empty"))}  # newer builds read llama.cpp/config.ini there
+        return {"XDG_CONFIG_HOME": str(config_home())}  # newer builds read llama.cpp/config.ini there
 
     async def inspect(self, api: Api, log: str) -> Effective:
         revealed = await api.reveal(None)
         cached = re.search(r"prompt cache is (enabled|disabled)", log)
         facts = {
-            **from_load_log(log),
+            **self._load_facts(log),
             **revealed.model_dump(exclude_none=True),  # a context that the log shows whole can be capped here
             "build": self.version,
             "model": None,  # the weights' hashes say it better
@@ -149,17 +152,3 @@ def _cache_bytes(footprint: Footprint) -> int:
     """A cache too small for both speakers makes the server process every prompt again."""
     spare = psutil.virtual_memory().available // 2
     return max(DEFAULT_CACHE_BYTES, min(footprint.prompt_cache, spare))
-
-
-async def _pinned_build(gpus: Sequence[GpuInfo]) -> str:
-    path = named("pins", "llama.cpp.toml")["llama.cpp"]
-    specs = getattr(validate(Builds, read_toml(path), path), gpus[0].vendor if gpus else "cpu")
-    for spec in specs:
-        with suppress(NoSuchPackage):
-            return str(await conda_environment(spec) / "bin/llama-server")
-    raise RigError(f"conda-forge has no {specs[-1]} for this machine. Set RIG_LLAMA_SERVER to your own llama-server.")
-
-
-async def _gpu_devices(program: str, env: dict[str, str]) -> list[str] | None:
-    status, output = await processes.run([program, "--list-devices"], processes.inherited(*DRIVER_PREFIXES) | env)
-    return None if status else re.findall(rf"^\s+((?:{GPU_BACKENDS})\d*: .*?)(?: \(\d+ MiB.*)?$", output, re.MULTILINE)

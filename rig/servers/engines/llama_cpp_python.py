@@ -11,7 +11,7 @@ from rig.protocol.pins import Effective
 from rig.protocol.profile import Profile
 from rig.protocol.record import Json
 from rig.servers.api import Api, template_hash
-from rig.servers.engines.ggml import GgmlEngine, from_load_log
+from rig.servers.engines.ggml import GgmlEngine
 from rig.servers.engines.python import PythonEngine
 from rig.servers.flags import OWN_LOG, OWN_PORT, Flag, Meaning, drops, sets
 from rig.servers.weights import Weights
@@ -43,6 +43,7 @@ class LlamaCppPython(GgmlEngine, PythonEngine):
     module = "llama_cpp"
     variable = "RIG_LLAMA_CPP_PYTHON"
     honours = (*GgmlEngine.shared_keys, "tool_parser", "reasoning_parser")
+    own_prefixes = ("GGML_", "PYTHONPATH")
     health_path = "/v1/models"  # it answers only between calls, so it also tells that the slot is free
     streams_single_tokens = True
 
@@ -97,7 +98,7 @@ class LlamaCppPython(GgmlEngine, PythonEngine):
             "template_has_tools": "tools" in (self._template or ""),
             "prompt_cache": "Using ram cache" in log or "Using disk cache" in log,
         }
-        return Effective.model_validate(facts | from_load_log(log))
+        return Effective.model_validate(facts | self._load_facts(log))
 
     def environment(self) -> dict[str, str]:
         return {"PYTHONUNBUFFERED": "1"}

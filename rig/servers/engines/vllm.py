@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from rig.hardware.gpu import Gpu
 from rig.protocol.errors import RigError
 from rig.protocol.hardware import GpuInfo
 from rig.protocol.pins import Effective
@@ -25,6 +26,7 @@ class Vllm(PythonEngine):
         "binary", "model", "revision", "weights", "context", "slots", "kv_type", "gpu_layers", "devices",
         "tensor_parallel", "prompt_cache", "speculation", "template", "tool_parser", "reasoning_parser", "args", "env",
     )  # fmt: skip
+    own_prefixes = ("VLLM_", "TRITON_", "PYTORCH_", "TORCH_", "FLASHINFER_", "PYTHONPATH")
     meaning = staticmethod(vllm_flags.meaning)
 
     def __init__(self, profile: Profile) -> None:
@@ -46,13 +48,13 @@ class Vllm(PythonEngine):
                 note(f'The command names no {key}, so rig guessed "{parser}" from the model. Preflight checks it.')
 
     async def find_program(self, gpus: Sequence[GpuInfo], patience: float) -> None:
-        self.gpus, found = gpus, await self._installation(patience)
+        found = await self._installation(patience)
         # Some community builds have only the module, which vLLM 0.37 removes.
         modules = [["-m", "vllm.entrypoints.cli.main", "serve"], ["-m", "vllm.entrypoints.openai.api_server"]]
         ways = modules if found.is_python else [["serve"]]
         await self._read_help([[found.program, *way] for way in ways], "--help=all", patience)
 
-    async def install(self, gpus: Sequence[GpuInfo], patience: float) -> None:
+    async def install(self, gpus: Sequence[Gpu], patience: float) -> None:
         await super().install(gpus, patience)
         if self.profile.wants_gpu and not gpus:
             raise RigError(
