@@ -117,7 +117,7 @@ FAULTS = {
 }
 
 
-def faulty_comparison(rates, faults, random, naive):
+def faulty_comparison(rates, faults, random, naive, twins):
     """Yields the pairing after every 20 of 200 pairs. Faults strike by result, which is what misleads most.
 
     A's first trial may be played again on other nights, in place of later trials. `naive` is the control: it takes a
@@ -125,7 +125,7 @@ def faulty_comparison(rates, faults, random, naive):
     """
     timeouts, broken = np.array(faults[:2]) * random.random(2) ** 2
     repeats, tasks = faults[2], len(rates[0])
-    passes = random.random((2, 4, tasks)) < rates[:, None]
+    passes = random.random((1 if twins else 2, 4, tasks)) < rates[:, None]
     struck = random.random((4, tasks))
     b = Run("b", manifest("b", temperature=1))
     nights = [Run(f"a{n}", manifest("a", temperature=1, seed=300 + n * naive)) for n in range(repeats + 1)]
@@ -146,12 +146,19 @@ def faulty_comparison(rates, faults, random, naive):
 
 
 def false_verdicts_with_faults(faults, gap, comparisons=1000, naive=False):
-    """Through rig's pairing, with A behind by `gap`. A comparison counts if its verdict is false at any look."""
+    """Through rig's pairing, with A behind by `gap`. A comparison counts if its verdict is false at any look.
+
+    With a gap, the two share their luck, like near quants on one seed. Few pairs then differ, which is when a false
+    `equivalent` is likeliest.
+    """
     rates = np.array([shifted(difficulties(), sign * gap / 2) for sign in (-1, 1)])
     false = {"better", "equivalent" if gap >= MARGIN else "worse"}
     random = np.random.default_rng(4)
     return fmean(
-        any(pairing.verdict(MARGIN, ALPHA) in false for pairing in faulty_comparison(rates, faults, random, naive))
+        any(
+            pairing.verdict(MARGIN, ALPHA) in false
+            for pairing in faulty_comparison(rates, faults, random, naive, gap > 0)
+        )
         for _ in range(comparisons)
     )
 

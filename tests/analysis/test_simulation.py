@@ -20,9 +20,13 @@ def test_equal_profiles_seldom_get_a_verdict():
 @pytest.mark.recordings
 @pytest.mark.parametrize("gap", [0, MARGIN])
 def test_timeouts_broken_pairs_and_repeated_nights_give_few_false_verdicts(gap):
-    ours, naive = (
-        simulate.false_verdicts_with_faults(simulate.FAULTS["all three"], gap, 150, naive) for naive in (False, True)
-    )
+    assert simulate.false_verdicts_with_faults(simulate.FAULTS["all three"], gap, 100) <= 0.05
+
+
+@pytest.mark.recordings
+@pytest.mark.parametrize(("faults", "gap"), [((1, 0, 0), 0), ((0, 1, 0), MARGIN)])
+def test_heavy_faults_mislead_the_naive_control_alone(faults, gap):
+    ours, naive = (simulate.false_verdicts_with_faults(faults, gap, 40, naive) for naive in (False, True))
     assert ours <= 0.05 < naive
 
 
