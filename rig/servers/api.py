@@ -12,6 +12,7 @@ from urllib.request import getproxies, proxy_bypass
 
 import httpx
 from pydantic_core import from_json, to_json
+from socksio import SOCKSError
 
 from rig.protocol.errors import BadInput
 from rig.protocol.pins import Effective
@@ -22,6 +23,7 @@ from rig.servers.bodies import MAX_DOCUMENT_BYTES, read_at_most
 from rig.servers.redaction import Redactor
 
 ASK_SECONDS = 10
+NETWORK_ERRORS = (httpx.HTTPError, SOCKSError)  # httpx passes the second on as it is
 _SHORTEST_SECRET = 8
 # The defaults that change what a request with only a temperature and a token cap gets.
 _SAMPLING = ("top_k", "top_p", "min_p", "typical_p", "repeat_penalty", "presence_penalty", "frequency_penalty",
@@ -44,24 +46,24 @@ def api_key(profile: Profile) -> str | None:
     return key
 
 
-def _transport(url: str) -> httpx.AsyncHTTPTransport:
-    """Through the proxy that the environment names for this URL. A proxy has no business with this box's own server."""
+def _transport(url: str) -> tuple[httpx.AsyncHTTPTransport, str | None]:
+    """With the variable that names its proxy, if it has one. A proxy has no business with this box's own server."""
     target = httpx.URL(url)
     proxies = {} if _is_loopback(url) or proxy_bypass(target.netloc.decode()) else getproxies()
     scheme = target.scheme if target.scheme in proxies else "all"
-    proxy = proxies.get(scheme)
+    proxy, variable = proxies.get(scheme), f"{scheme.upper()}_PROXY"
     try:
-        return httpx.AsyncHTTPTransport(
+        transport = httpx.AsyncHTTPTransport(
             proxy=proxy and (proxy if "://" in proxy else f"http://{proxy}"),
             limits=httpx.Limits(max_connections=None, keepalive_expiry=2),  # servers drop idle connections at 5 s
             verify=url.startswith("https"),  # loading certificates takes 20 ms
         )
-    except (ImportError, ValueError, httpx.InvalidURL) as error:
-        cause = "a SOCKS proxy, which needs the socksio package" if isinstance(error, ImportError) else None
+    except (ValueError, httpx.InvalidURL):
         raise BadInput(
-            f"{scheme.upper()}_PROXY names {cause or 'a proxy that is not http://, https:// or socks5://'}."
-            f" {'Install that' if cause else 'Correct it'}, or add {target.host} to NO_PROXY."
+            f"{variable} names a proxy that is not http://, https://, socks5:// or socks5h://. Correct it, or add"
+            f" {target.host} to NO_PROXY."
         ) from None
+    return transport, proxy and variable
 
 
 class Api:
@@ -71,11 +73,12 @@ class Api:
         self._redactor = Redactor(key) if key else None
         # How to reach one model's own pages, behind a server that loads its models on demand.
         self._prefix, self._selector = "", dict[str, str]()
+        transport, self.proxy_variable = _transport(url)
         self.http = httpx.AsyncClient(
             base_url=url.removesuffix("/v1"),
             headers={"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {}),
             timeout=httpx.Timeout(None, connect=ASK_SECONDS),
-            transport=_transport(url),
+            transport=transport,
         )
 
     async def chat(self, body: Json, engine: str | None) -> httpx.Response:
@@ -123,7 +126,7 @@ class Api:
             params=self._selector if may_load and self._selector else None,
             json=body and body | self._selector,
         )
-        with suppress(httpx.HTTPError, TimeoutError):
+        with suppress(*NETWORK_ERRORS, TimeoutError):
             async with (
                 asyncio.timeout(OUTAGE_SECONDS if may_load and path == "/props" else ASK_SECONDS),
                 aclosing(await self.http.send(request, stream=True)) as response,

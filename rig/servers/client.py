@@ -12,6 +12,7 @@ from rig.protocol.chat import Call, Fault, Meter, Reply, Request, ToolCall
 from rig.protocol.profile import Sampling
 from rig.protocol.record import Json
 from rig.protocol.units import duration
+from rig.servers.api import NETWORK_ERRORS
 from rig.servers.backoff import retry_after
 from rig.servers.bodies import DONE, MAX_DOCUMENT_BYTES, TooLong, documents, read_at_most
 from rig.servers.errors import ErrorReply, classify, smaller_caps
@@ -155,7 +156,7 @@ class Exchange:
             broke = Fault(kind="stalled", detail=f"the server sent nothing for {duration(waited)}")
         except TooLong as error:
             broke, stream.is_whole = Fault(kind="transport", detail=str(error)), False
-        except httpx.HTTPError as error:
+        except NETWORK_ERRORS as error:
             broke = Fault(kind="transport", detail=f"{type(error).__name__}: {error}".removesuffix(": "))
         if stream.error:
             outgrown = bool(server.context and server.prompts.estimate(self._request) > server.context)

@@ -132,8 +132,10 @@ class AttachedServer(Server):
         self.api = Api(self.api.url, api_key(self.profile))
         models = await self._models()
         if models is None and not self._has_answered:  # more likely a wrong URL than an outage
+            proxy = f" through the proxy in {self.api.proxy_variable}" if self.api.proxy_variable else ""
             raise RigError(
-                f"Nothing answers at {self.api.url}. Start that server, or correct `url` in '{self.profile.name}'."
+                f"Nothing answers at {self.api.url}{proxy}. Start that server, or correct `url` in"
+                f" '{self.profile.name}'."
             )
         if models is not None and models.status_code in (401, 403):
             raise BadInput(

@@ -3,6 +3,7 @@
 import base64
 import itertools
 import json
+import socketserver
 import threading
 import time
 from urllib.parse import quote
@@ -253,8 +254,25 @@ def test_a_server_that_swaps_models_is_checked_and_its_loads_are_not_play(rig, p
     assert summary["episodes"][0]["seconds"] <= ended["at"] - started["at"] - 0.5
 
 
-def test_a_proxy_that_cannot_be_used_is_named(rig):
-    rig.env = {name: value for name, value in rig.env.items() if not name.lower().endswith("_proxy")}
-    rig.env["ALL_PROXY"] = "socks4://127.0.0.1:1"
+def test_a_socks_proxy_is_used_or_named_as_the_cause(rig):
+    class Proxy(socketserver.BaseRequestHandler):
+        """Answers as the test's model server, whatever host is asked for."""
+
+        def handle(self):
+            for answer in (b"\x05\x00", b"\x05\x00\x00\x01" + bytes(6)):
+                self.request.recv(1024)
+                self.request.sendall(answer if is_socks else b"HTTP/1.1 400 -\r\n\r\n")
+            server.serve(self.request)
+
+    server, is_socks = rig.serve(in_turn()), True
     rig.write("profiles/model.toml", 'engine = "endpoint"\nurl = "http://model.invalid/v1"\nmodel = "m"')
-    assert "ALL_PROXY names a proxy" in rig("doctor", "--profile", "model").error(2)
+    rig.env = {name: value for name, value in rig.env.items() if not name.lower().endswith("_proxy")}
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Proxy) as proxy:
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        rig.env["ALL_PROXY"] = f"socks5://127.0.0.1:{proxy.server_address[1]}"
+        assert play(rig).outcomes == ["passed"]
+        is_socks = False
+        assert "through the proxy in ALL_PROXY" in rig("doctor", "--profile", "model").error(1)
+        rig.env["ALL_PROXY"] = rig.env["ALL_PROXY"].replace("socks5", "socks4")
+        assert "ALL_PROXY names a proxy that is not" in rig("doctor", "--profile", "model").error(2)
+        proxy.shutdown()

@@ -67,6 +67,10 @@ class ModelServer:
     def asked(self, role):
         return [request for request in self.requests if request.role == role]
 
+    def serve(self, connection):
+        """Answers on a connection that something else accepted."""
+        self._http.finish_request(connection, None)
+
     def close(self):
         if not self.closing.is_set():
             self.closing.set()
