@@ -4,9 +4,12 @@ from pathlib import Path
 
 import pytest
 
+from rig.hardware.devices import devices_for
+from rig.hardware.discovery import find_gpus
 from rig.protocol.errors import RigError
 from rig.protocol.hardware import GpuInfo
-from rig.servers.engines import llama_cpp_builds
+from rig.protocol.profile import Profile
+from rig.servers.engines import engine_for, llama_cpp_builds
 from rig.servers.engines.llama_cpp_devices import (
     attention_warning,
     check_cards,
@@ -14,7 +17,10 @@ from rig.servers.engines.llama_cpp_devices import (
     list_devices,
     vulkan_driver,
 )
+from rig.servers.weights import Weights
 from rig.system.environments import NoSuchPackage
+from tests.hardware.fake_gpus import FakeBox
+from tests.support.builds import pinned_server, write_program
 
 
 def card(bus, vendor="nvidia", **facts):
@@ -29,6 +35,7 @@ def using(name, description="NVIDIA GeForce RTX 3090", bus=None):
 @pytest.fixture
 def choose(tmp_path, monkeypatch):
     """Chooses among the devices of a stand-in, which are given with their buses."""
+    pinned_server()  # found in the usual cache, before that moves
     monkeypatch.setenv("RIG_CACHE", str(tmp_path))
 
     def choose(devices, gpus, need_all=True):
@@ -154,3 +161,15 @@ def test_a_users_own_pins_are_read(install, tmp_path):
     assert install(card(1, compute_capability=8.9)) == "cuda130"
     with pytest.raises(RigError, match="Set RIG_LLAMA_SERVER"):
         install(card(1, compute_capability=6.1))
+
+
+def test_the_server_is_started_on_the_profiles_card_under_llama_cpps_name_for_it(choose, tmp_path, monkeypatch):
+    box = FakeBox(tmp_path / "box", monkeypatch)
+    box.add_nvidia(bus=1)
+    box.add_nvidia(bus=2)
+    choose({"Vulkan0": 2, "Vulkan1": 1}, [])
+    wrapper = f'#!/bin/sh\n[ "$1" = --help ] && exec {pinned_server()} --help\nexec {tmp_path}/server "$@"'
+    profile = Profile(name="p", context=4096, devices=[1], binary=str(write_program(tmp_path / "wrapper", wrapper)))
+    engine = engine_for(profile)
+    asyncio.run(engine.install(devices_for(profile, find_gpus()), 60))
+    assert "--device Vulkan0 " in " ".join(engine.command(Weights(Path(), [], 0, {}), 1))
