@@ -30,11 +30,12 @@ class Effective(Record):
     default_sampling: Json | None = None
     system_config: str | None = None  # the SHA-256 of a settings file that rig cannot keep from the server
     build: str | None = None  # the version as people know it, like b9222; only a label
+    swaps: bool | None = None  # it is reached through a router that loads models on demand; only a label
     driver: str | None = None  # under Vulkan, where one card has several to choose from
     files: tuple[str, ...] | None = None  # the SHA-256 of each file that `args` name
 
     def identity(self) -> Json:
-        return self.pinned(_FIRST_FACTS, labels=["build"])
+        return self.pinned(_FIRST_FACTS, labels=["build", "swaps"])
 
 
 class Lock(Record):
@@ -51,6 +52,10 @@ class Lock(Record):
     def as_known_to(self, earlier: "Lock") -> "Lock":
         """This lock without the facts that the rig which wrote an earlier one did not record."""
         unrecorded = Effective.model_fields.keys() - {*_FIRST_FACTS, *earlier.effective.model_fields_set}
+        if (
+            self.effective.swaps and "swaps" in unrecorded
+        ):  # that rig asked the router, and learned nothing of the model
+            return self.model_copy(update={"effective": earlier.effective})
         return self.model_copy(update={"effective": self.effective.model_copy(update=dict.fromkeys(unrecorded))})
 
     def unverified(self) -> list[str]:

@@ -114,6 +114,7 @@ class LocalBox:
             command=("rig", *sys.argv[1:]),
             machine=fleet.machine(),
             server_commands={server.profile.name: server.command for server in fleet.servers if server.command},
+            swaps=any(server.api.swaps for server in fleet.servers),
             load_seconds=time.monotonic() - began,
             preflight=self._preflights.get(place),
             task_timeout=options.task_timeout,

@@ -138,7 +138,7 @@ class Rota:
 
 def _loading(sitting: Sitting) -> float:
     """An attached server is always loaded, so such profiles change after every episode."""
-    return sitting.load_seconds if sitting.server_commands else 0
+    return sitting.load_seconds if sitting.server_commands or sitting.swaps else 0
 
 
 class Shift:

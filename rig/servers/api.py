@@ -154,7 +154,7 @@ class Api:
             with suppress(TypeError, LookupError, ValueError, AttributeError):  # another kind of server
                 found = await ask(model)
                 texts = {key: self.redacted(text) for key, text in found if isinstance(text, str) and self.has_secret()}
-                return found.model_copy(update=texts)
+                return found.model_copy(update={**texts, "swaps": self.swaps or None})
         return Effective()
 
     async def _as_llama_cpp(self, _: str | None) -> Effective:

@@ -56,3 +56,5 @@ def test_a_fact_that_an_earlier_rig_did_not_record_is_not_held_against_its_lock(
     found = released.model_copy(update={"effective": Effective(driver="radv", files=("0",))})
     assert found.as_known_to(released).identity() == released.identity()
     assert found.as_known_to(today).identity() != today.identity()
+    behind_a_router = released.model_copy(update={"effective": Effective(context=8192, swaps=True)})
+    assert behind_a_router.as_known_to(released) == released != behind_a_router.as_known_to(today)
