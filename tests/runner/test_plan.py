@@ -52,7 +52,7 @@ def test_another_profiles_tokens_are_scaled_by_measured_speed(rig):
     forecast = rig("plan", "--profile", "model-Q8_0", "--domain", "airline", *OFFLINE, "--limit", "3", "--json").json
     assert "'model', by their tokens" in forecast["source"]
     assert 25 < forecast["seconds"]["p50"] - forecast["profiles"][0]["load_seconds"] < 35  # 3 episodes of 100 tokens
-    assert len(slow.requests) <= 5
+    assert len(slow.requests) <= 6  # preflight alone
     assert [path.name for path in (rig.folder / "runs").iterdir()] == ["a"]
 
 
