@@ -17,6 +17,7 @@ from rig.servers.client import Exchange, Patience
 from rig.servers.fleet import Fleet
 from rig.servers.server import Server, ServerDown
 from rig.servers.stream import Stream
+from rig.servers.turns import one_call_a_turn
 from rig.system.clock import now
 
 log = logging.getLogger(__name__)
@@ -83,13 +84,13 @@ class Caller:
         server, sampling = (self.fleet.by_role[request.role], self.fleet.profiles[request.role].sampling(request.role))
         speeds, stalls, name = self.speeds(request.role), list[int | None](), server.profile.name
         patience = patience_for(len(request.encoded) * self._concurrency, speeds, server.stall_timeout)
-        outage, failures = server.backoff(), 0
+        outage, failures, split = server.backoff(), 0, False
         while True:
             async with AsyncExitStack() as stack:
                 with _waiting(waited):
                     await server.ready()
                     turn = await stack.enter_async_context(server.throttle.turn())
-                exchange, process = Exchange(server, request, sampling, seed), server.pid
+                exchange, process = Exchange(server, request, sampling, seed, split), server.pid
                 watch(exchange.stream)
                 try:
                     call = await self._within(exchange, patience, seconds, strict)
@@ -108,6 +109,9 @@ class Caller:
             keep(call, self._charge(server, call, speeds, strict))
             if not fault or call.is_answer:
                 return call
+            if fault.kind == "refused" and not split and one_call_a_turn(request) != request:
+                split = True  # some templates reject several calls in one turn
+                continue
             if fewer:
                 log.warning("The KV cache that the slots of '%s' share is full. Sending %d at a time.", name, fewer)
                 continue

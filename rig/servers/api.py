@@ -70,6 +70,7 @@ class Api:
     def __init__(self, url: str, key: str | None = None) -> None:
         self.url, self._key, self.is_local = url, key, _is_loopback(url)
         self._chat = httpx.URL(f"{url}/chat/completions")
+        self.takes_parallel_calls = False  # as its template says; b8646 allows only one a turn unless it is asked
         self._redactor = Redactor(key) if key else None
         # How to reach one model's own pages, behind a server that loads its models on demand.
         self._prefix, self._selector = "", dict[str, str]()
@@ -160,6 +161,7 @@ class Api:
     async def _as_llama_cpp(self, _: str | None) -> Effective:
         props = await self.json("/props")
         settings, caps = props["default_generation_settings"], props.get("chat_template_caps")
+        self.takes_parallel_calls = bool(caps and caps.get("supports_parallel_tool_calls"))
         build, _, commit = props.get("build_info", "").rpartition("-")
         return Effective(
             engine="llama.cpp",

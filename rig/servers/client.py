@@ -18,6 +18,7 @@ from rig.servers.bodies import DONE, MAX_DOCUMENT_BYTES, TooLong, documents, rea
 from rig.servers.errors import ErrorReply, classify, smaller_caps
 from rig.servers.server import Server
 from rig.servers.stream import Stream
+from rig.servers.turns import one_call_a_turn
 
 # llama-cpp-python only drops the stream, and says why in its log.
 _LOGGED_OVERFLOW = re.compile(r"Requested tokens \(\d+\) exceed context window of \d+")
@@ -45,9 +46,9 @@ class Patience:
 class Exchange:
     """One request. What has arrived can still be read after it is cancelled."""
 
-    def __init__(self, server: Server, request: Request, sampling: Sampling, seed: int) -> None:
+    def __init__(self, server: Server, request: Request, sampling: Sampling, seed: int, split: bool = False) -> None:
         self._server, self._request, self._sampling, self._seed = server, request, sampling, seed
-        self._body = request_body(server, request, sampling, seed)
+        self._body = request_body(server, one_call_a_turn(request) if split else request, sampling, seed)
         self.stream = Stream()
 
     @property
@@ -215,6 +216,7 @@ def request_body(server: Server, request: Request, sampling: Sampling, seed: int
     }
     if request.tools:
         body |= {"tools": request.tools, "tool_choice": "auto"}
+        body |= {"parallel_tool_calls": True} if server.api.takes_parallel_calls else {}
     if sampling.thinking is not None:
         body["chat_template_kwargs"] = {"enable_thinking": sampling.thinking}
     engine = server.effective.engine

@@ -110,3 +110,17 @@ def test_exported_settings_are_named_as_dropped_with_the_line_that_passes_them(r
 def test_the_version_has_the_commit(rig):
     commit = subprocess.run(["git", "rev-parse", "--short", "HEAD"], cwd=ROOT, capture_output=True, text=True).stdout
     assert rig("--version").out.startswith(f"rig {__version__} (commit {commit.strip() or 'unknown'}")
+
+
+def test_b8646_is_asked_for_every_call_of_a_turn(rig):
+    rig.env["RIG_LLAMA_SERVER"] = str(build("8646"))
+    calls = [
+        f'<tool_call>\n{{"name": "calculate", "arguments": {{"expression": "{sum_}"}}}}\n</tool_call>'
+        for sum_ in ("1 + 1", "2 + 2")
+    ]
+    template = (ROOT / "tests/real/templates/hermes.jinja").read_text()
+    weights = write_scripted_model(rig.folder / "small.gguf", [calls[0], f"\n{calls[1]}"], template=template)
+    rig.write("profiles/model.toml", f'weights = "{weights}"\ncontext = 8192\ngpu_layers = 0\nargs = ["--threads", 1]')
+    rig.serve(lambda _: "Hello.", "customer")
+    rig.run("--user", "customer", "--limit", "1", "--max-steps", "2")
+    assert len(rig.journal(event="called")[1]["call"]["reply"]["tool_calls"]) == 2

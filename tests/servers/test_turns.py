@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 from rig.protocol.chat import Request
 from rig.servers.preflight.histories import answered, continued, made_up_call, says
 from rig.servers.turns import one_call_a_turn
+from tests.support.model_server import Raw
 
 
 @given(st.lists(st.integers(0, 4), max_size=5))
@@ -19,3 +20,14 @@ def test_a_split_history_is_the_one_that_calls_one_at_a_time_would_have_made(siz
                 continued(each, says("assistant", "So?"), says("user", "More.")) for each in (together, apart)
             )
     assert one_call_a_turn(together) == one_call_a_turn(apart) == apart
+
+
+def test_a_template_that_rejects_several_calls_stops_no_run_and_is_named_beside_the_score(rig):
+    def respond(asked):
+        several = any(len(message.get("tool_calls", ())) > 1 for message in asked.messages)
+        return Raw(400, "One call at a time") if several else "Okay."
+
+    rig.serve(respond)
+    result = rig("run", "--profile", "model", "--suite", "selection", "--json")
+    assert (result.status, set(result.outcomes) - {"passed", "failed"}) == (0, set())
+    assert any("one tool call a turn" in note for note in result.json["notes"])
