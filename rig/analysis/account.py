@@ -86,7 +86,7 @@ def next_command(run: Run) -> tuple[str, str]:
     """The command most worth running, and why."""
     path, episodes, manifest = shlex.quote(run.path), run.episodes.values(), run.manifest
     if manifest.is_imported:
-        if run.regrading:
+        if run.has_other_grader:
             return f"rig analyze {path}", "finds where the failures went wrong"
         return f"rig rescore {path}", "grades it under today's tasks, and adds the do-nothing score"
     if left := sum(would_resume(run, each) for each in episodes):

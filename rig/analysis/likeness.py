@@ -38,7 +38,8 @@ def _traits(manifest: Manifest, role: Role) -> tuple[object, ...]:
 
 def seen_thinking(run: Run) -> dict[Role, bool]:
     """Whether each role thinks, where that was seen. A server's own settings may decide it."""
-    seen: dict[Role, bool] = {}
+    checks = [sitting.preflight for sitting in run.sittings if sitting.preflight]
+    seen = dict(checks[-1].thinking) if checks else {}
     for episode in run.episodes.values():
         for role in episode.tallies:
             if episode.tally(role).answers:

@@ -28,7 +28,9 @@ def read_lock(profile: Profile) -> Lock | None:
     try:
         return Lock.model_validate_json(read_text(path, 2**20))
     except ValidationError:
-        raise BadInput(f"{path} is damaged, or from a newer rig. Restore it, or delete it to pin afresh.") from None
+        raise BadInput(
+            f"{path} is damaged, or from a newer rig. Upgrade rig or restore the file. To pin afresh, rename it."
+        ) from None
 
 
 def write_lock(profile: Profile, lock: Lock) -> Path:

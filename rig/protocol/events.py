@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from rig.protocol.chat import Call, Message
+from rig.protocol.chat import Call, Message, Role
 from rig.protocol.episode import Grade, Limit, Outcome, Task
 from rig.protocol.hardware import Machine, Speeds
 from rig.protocol.pins import Benchmark
@@ -15,6 +15,7 @@ class Preflight(Record):
     speeds: Speeds = Speeds()
     first_prompt_tokens: int | None = None
     cache_survives: bool | None = None
+    thinking: dict[Role, bool] = {}  # whether each role that answered thought first
     warnings: tuple[str, ...] = ()
 
 

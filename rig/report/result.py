@@ -53,8 +53,8 @@ def cost_facts(summary: Json) -> Iterator[tuple[str, str]]:
     pins, hardware = summary["pins"], summary["hardware"]
     for role, label in (("agent", "agent"), ("user", "simulator"), ("judge", "judge")):
         if (used := summary[role])["calls"]:
-            is_own = pins[role]["profile"] == pins["agent"]["profile"]
-            who = "" if role == "agent" else "self-play: " if is_own else f"{pins[role]['profile']}: "
+            name = pins[role]["profile"] if pins[role] else "left out of the score"  # by `rescore --judge none`
+            who = "" if role == "agent" else "self-play: " if name == pins["agent"]["profile"] else f"{name}: "
             yield (
                 label,
                 who

@@ -10,12 +10,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from rig.protocol.errors import BadInput, RigError
 from rig.protocol.record import Json, digest
 from rig.protocol.units import plural, size
 from rig.servers.header import read_header
+from rig.system.claims import blocking_claim
 from rig.system.downloads import proxy_advice
 from rig.system.files import sha256
 from rig.system.places import cache
@@ -125,7 +124,7 @@ class Repository:
     def download(self, files: list[str]) -> None:
         if all((self.folder / file).is_file() for file in files):
             return
-        with self._sole_writer():
+        with blocking_claim(cache("models", ".locks") / f"{self._home.name}.lock", f"The download of {self.name}"):
             # The hub's client never continues these, nor removes them after a kill.
             for leftover in self._home.glob("blobs/*.incomplete"):
                 leftover.unlink()
@@ -152,19 +151,6 @@ class Repository:
             if other.commit != self.commit and file in other.sizes:
                 log.info('The Hugging Face cache has another version. To use it, set revision = "%s"', other.commit)
                 return
-
-    @contextmanager
-    def _sole_writer(self) -> Iterator[None]:
-        lock = FileLock(cache("models", ".locks") / f"{self._home.name}.lock")
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            log.info("Waiting for another rig, which is downloading from %s", self.name)
-            lock.acquire()
-        try:
-            yield
-        finally:
-            lock.release()
 
     def _fetch(self, file: str, blob: Path, bar: Any) -> None:
         """hf_hub_download starts from zero each time, so its own HTTP step is given a file that outlives a kill."""

@@ -9,7 +9,8 @@ from pydantic import ValidationError
 from rig.protocol.errors import BadInput
 from rig.protocol.run import Contest
 from rig.store.encoding import refuse_if_newer
-from rig.store.folder import COMPARISON, RunFolder, locate, write_whole
+from rig.store.folder import COMPARISON, RunFolder, locate
+from rig.system.files import write_text
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class ContestFolder:
             raise BadInput(f"{self._rules} is damaged. Its runs still open one by one.") from None
 
     def write(self, rules: Contest) -> None:
-        write_whole(self._rules, rules.model_dump_json(indent=2))
+        write_text(self._rules, rules.model_dump_json(indent=2) + "\n")
 
     def runs(self, rules: Contest) -> list[RunFolder]:
         return [RunFolder(self.path / name) for name in rules.profiles]

@@ -23,24 +23,17 @@ from rig.store.encoding import NewerRig, decode, encode, refuse_if_newer
 from rig.store.folding import conversations, fold, fold_all
 from rig.store.integrity import Integrity
 from rig.store.lines import Appender, read_lines
+from rig.system.files import write_text
 
 RUNS = Path("runs")
 FORMAT = 1
 MANIFEST, COMPARISON = "manifest.json", "comparison.json"
-_LEFTOVER = re.compile(r"(rig|worker|server)(-.*)?\.log|\.claim|manifest\.json\.draft")
+_LEFTOVER = re.compile(r"(rig|worker|server)(-.*)?\.log|\.claim|\.manifest\.json\.\d+|manifest\.json\.draft")
 
 
 @cache
 def _samples() -> TypeAdapter[Sample]:
     return TypeAdapter(Sample)
-
-
-def write_whole(path: Path, text: str) -> None:
-    draft = path.with_name(f"{path.name}.draft")
-    with draft.open("w", encoding="utf-8") as file:
-        print(text, file=file, flush=True)
-        os.fsync(file.fileno())
-    draft.replace(path)
 
 
 def _places(reference: str) -> tuple[Path, Path]:
@@ -114,7 +107,7 @@ class RunFolder:
     def create(self, manifest: Manifest, takes_over: "RunFolder | None" = None) -> None:
         """Make this a run. It starts with the episodes of `takes_over`, which is then removed."""
         self.path.mkdir(parents=True, exist_ok=True)
-        write_whole(self._manifest, manifest.model_dump_json(indent=2))
+        write_text(self._manifest, manifest.model_dump_json(indent=2) + "\n")
         if takes_over:
             for log in takes_over.path.glob("*.log"):
                 shutil.copyfile(log, self.path / f"probe-{log.name}")
@@ -163,7 +156,7 @@ class RunFolder:
 
     def write_source(self, source: Json) -> None:
         """The settings and tasks of the results that a run was imported from."""
-        write_whole(self.path / "source.json", json.dumps(source))
+        write_text(self.path / "source.json", json.dumps(source))
 
     def source(self) -> Json:
         return dict(json.loads((self.path / "source.json").read_bytes()))

@@ -7,9 +7,12 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from itertools import count
 from pathlib import Path
+from typing import TextIO
 
 from rig.protocol.errors import RigError
 from rig.system.places import user_path
@@ -19,31 +22,46 @@ log = logging.getLogger(__name__)
 
 @asynccontextmanager
 async def claim(path: Path, what: str, wait: bool) -> AsyncIterator[None]:
+    with _claim_file(path) as file:
+        for pause in _pauses_until_held(file, what, wait):
+            await asyncio.sleep(pause)
+        yield
+
+
+@contextmanager
+def blocking_claim(path: Path, what: str) -> Iterator[None]:
+    """For a thread, which waits its turn."""
+    with _claim_file(path) as file:
+        for pause in _pauses_until_held(file, what, wait=True):
+            time.sleep(pause)
+        yield
+
+
+def _claim_file(path: Path) -> TextIO:
     try:
-        descriptor = _open(path)
+        return os.fdopen(_open(path), "r+", errors="replace")
     except OSError as error:
         raise RigError(
             f"Cannot write {path}, which keeps other rigs off what this one uses: {error.strerror}. "
             "Make its folder writable. RIG_CLAIMS moves the claims on GPUs and servers to another folder."
         ) from None
-    with os.fdopen(descriptor, "r+", errors="replace") as file:
-        announced = False
-        while True:
-            with suppress(BlockingIOError):
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            file.seek(0)
-            taken = f"{what} is in use by another rig, {file.read(2000).strip()}."
-            if not wait:
-                raise RigError(f"{taken} Add --wait to start when it ends.")
-            if not announced:
-                log.info("%s Waiting for it to end.", taken)
-                announced = True
-            await asyncio.sleep(0.5)
+
+
+def _pauses_until_held(file: TextIO, what: str, wait: bool) -> Iterator[float]:
+    for attempt in count():
+        with suppress(BlockingIOError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            break
         file.seek(0)
-        file.truncate()
-        print(f"process {os.getpid()}: rig {shlex.join(sys.argv[1:])}", file=file, flush=True)
-        yield
+        taken = f"{what} is in use by another rig, {file.read(2000).strip()}."
+        if not wait:
+            raise RigError(f"{taken} Add --wait to start when it ends.")
+        if not attempt:
+            log.info("%s Waiting for it to end.", taken)
+        yield 0.5
+    file.seek(0)
+    file.truncate()
+    print(f"process {os.getpid()}: rig {shlex.join(sys.argv[1:])}", file=file, flush=True)
 
 
 def machine_wide(name: str) -> Path:

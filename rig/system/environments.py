@@ -1,6 +1,5 @@
 """Pinned environments, built once in the cache."""
 
-import asyncio
 import logging
 import os
 import shutil
@@ -9,11 +8,10 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from rig.protocol.errors import RigError
 from rig.protocol.record import digest
 from rig.system import processes
+from rig.system.claims import claim
 from rig.system.downloads import proxy_advice
 from rig.system.files import sha256
 from rig.system.places import cache, user_path
@@ -28,21 +26,14 @@ class NoSuchPackage(RigError):
 async def built(name: str, identity: object, build: Callable[[Path], Awaitable[None]]) -> Path:
     """A cached folder. Only one rig builds it, and a build that was cut short is done again."""
     folder = cache("built") / f"{name}-{digest(identity)[:12]}"
-    whole, lock = folder / ".whole", FileLock(f"{folder}.lock")
-    while not whole.exists():
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            await asyncio.sleep(0.2)
-            continue
-        try:
+    whole = folder / ".whole"
+    if not whole.exists():
+        async with claim(Path(f"{folder}.lock"), f"The cache's {name}", wait=True):
             if not whole.exists():
                 shutil.rmtree(folder, ignore_errors=True)
                 folder.mkdir()
                 await build(folder)
                 whole.touch()
-        finally:
-            lock.release()
     return folder
 
 

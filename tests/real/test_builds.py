@@ -114,12 +114,10 @@ def test_the_version_has_the_commit(rig):
 
 def test_b8646_is_asked_for_every_call_of_a_turn(rig):
     rig.env["RIG_LLAMA_SERVER"] = str(build("8646"))
-    calls = [
-        f'<tool_call>\n{{"name": "calculate", "arguments": {{"expression": "{sum_}"}}}}\n</tool_call>'
-        for sum_ in ("1 + 1", "2 + 2")
-    ]
-    template = (ROOT / "tests/real/templates/hermes.jinja").read_text()
-    weights = write_scripted_model(rig.folder / "small.gguf", [calls[0], f"\n{calls[1]}"], template=template)
+    call = "<tool_call>\n<function=calculate>\n<parameter=expression>\n{}\n</parameter>\n</function>\n</tool_call>"
+    script = ["Hm.", "</think>", "\n\n", call.format("1 + 1"), "\n" + call.format("2 + 2")]
+    template = (ROOT / "tests/real/templates/qwen35.jinja").read_text()
+    weights = write_scripted_model(rig.folder / "small.gguf", script, template=template)
     rig.write("profiles/model.toml", f'weights = "{weights}"\ncontext = 8192\ngpu_layers = 0\nargs = ["--threads", 1]')
     rig.serve(lambda _: "Hello.", "customer")
     rig.run("--user", "customer", "--limit", "1", "--max-steps", "2")

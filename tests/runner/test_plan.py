@@ -79,11 +79,11 @@ def test_endpoints_that_share_only_a_model_name_share_no_episodes(rig):
     assert moved.json["episodes"][0]["limit"]["seconds"] is None
 
 
-def test_a_profile_that_is_asked_to_think_borrows_nothing_from_one_that_was_not(rig):
+def test_a_model_that_is_seen_to_think_borrows_nothing_from_one_that_did_not(rig):
     write_suite(rig)
     rig.serve(calls_yes)
     rig("run", "--profile", "model", *MINE, "--no-preflight")
-    rig.serve(lambda _: Says("Done.", reasoning="Hmm."), "model-Q8_0", "[agent]\nthinking = true")
+    rig.serve(lambda _: Says("Done.", reasoning="Hmm."), "model-Q8_0")
     assert "by their tokens" not in rig("run", "--profile", "model-Q8_0", *MINE, "--out", "elsewhere").err
     assert "a probe" in rig("plan", "--profile", "model-Q8_0", *MINE).json["source"]
 

@@ -15,9 +15,10 @@ def test_a_judges_verdicts_come_back_after_they_were_left_out(rig):
     judge = rig.serve(lambda _: unmet, "judge")
     args = ("--domain", "retail", "--tasks", "39", "--judge", "judge", "--no-preflight", "--out", "runs/a", "--json")
     played = rig("run", "--profile", "model", *args).json
-    (rig.folder / "runs/a/report.html").unlink()
 
     assert rig("rescore", "a", "--judge", "none", "--json").outcomes == ["passed"]
+    assert "left out of the score" in rig("show", "a").out
+    assert [rig("report", "a", "--out", out).status for out in ("a.html", "a.md")] == [0, 0]
     back = rig("rescore", "a", "--json")
     assert (back.outcomes, back.json["series"], len(judge.requests)) == (["failed"], played["series"], 1)
     assert "calls no model" in rig("rescore", "a", "--judge", "model").error(2)

@@ -56,7 +56,12 @@ async def preflight(fleet: Fleet, openings: Mapping[Role, Request], patience: Pa
     warnings += _cost_warnings(agent.probe.server, prompt, cached, survives)
     own = [call for each in (agent, *others) if each.probe.server is agent.probe.server for call in each.calls]
     speeds = Tally.sum([Tally.of(call) for call in own]).speeds
-    return Preflight(speeds=speeds, first_prompt_tokens=prompt, cache_survives=survives, warnings=tuple(warnings))
+    replies = [call for each in (agent, *others) for call in each.calls if not call.fault]
+    thinkers = {call.role for call in replies if call.reply.reasoning or call.meter.reasoning_tokens}
+    thinking = {call.role: call.role in thinkers for call in replies}
+    return Preflight(
+        thinking=thinking, speeds=speeds, first_prompt_tokens=prompt, cache_survives=survives, warnings=tuple(warnings)
+    )
 
 
 class _Rehearsal:
