@@ -11,6 +11,7 @@ def command(
     suite: o.Suite = None,
     tools: o.Tools = None,
     weights: o.Weights = None,
+    like: o.Like = None,
     user: o.User = None,
     judge: o.Judge = None,
     tau2: o.Tau2 = None,
@@ -25,12 +26,12 @@ def command(
     from rig.cli.output import present
     from rig.report.checkup import box_lines, preflight_lines
     from rig.runner.checkup import examine, survey_box
-    from rig.runner.setup import load_with_weights, new_setup
+    from rig.runner.setup import load_agents, new_setup
     from rig.suites.tau2.sources import OFFLINE_PIN
 
     if profile is None:
         return present(drive(lambda _: survey_box()), as_json, box_lines)
-    agent = load_with_weights(profile, weights)
+    (agent,) = load_agents([profile], weights, like)
     # The first prompt is all that matters here, and the offline pin has it.
     fallback = {"tau2": OFFLINE_PIN} | ({} if agent.run.suite else {"domain": "airline"})
     defaults = agent.run.model_copy(

@@ -11,8 +11,9 @@ RunName = Annotated[str, Argument(metavar="RUN", help="A run folder, or the name
 RunNames = Annotated[list[str], Argument(metavar="RUN...", help="Run folders, or their names under runs/.")]
 Profiles = Annotated[
     list[str] | None,
-    Option("--profile", metavar="P", help="A profile's name or TOML file. Repeat it to compare profiles."),
+    Option("--profile", metavar="P", help="A profile's name, its TOML file, or a GGUF file. Repeat it to compare."),
 ]
+Like = Annotated[Text, Option(metavar="P", help="For a GGUF file: take the settings from this profile.")]
 Domain = Annotated[
     Text, Option(metavar="D", help="A tau2 domain: airline, retail, telecom, or one of your checkout's.")
 ]

@@ -22,6 +22,7 @@ def command(
     seed: o.Seed = None,
     max_steps: o.MaxSteps = None,
     weights: o.Weights = None,
+    like: o.Like = None,
     user: o.User = None,
     judge: o.Judge = None,
     tau2: o.Tau2 = None,
@@ -53,11 +54,11 @@ def command(
     from rig.report.forecast import forecast_lines
     from rig.runner.deadline import parse_deadline
     from rig.runner.planning import plan_from, plan_profile
-    from rig.runner.setup import new_setups
+    from rig.runner.setup import load_agents, new_setups
     from rig.store.contest import find_runs
 
     async def measure(shown: Display) -> list[budgeting.Part]:
-        setups = new_setups(profiles or [], typed, weights, not no_preflight, until_decided)
+        setups = new_setups(load_agents(profiles or [], weights, like), typed, not no_preflight, until_decided)
         return [await plan_profile(setup, shown, wait) for setup in setups]
 
     deadline = parse_deadline(until, budget, began)

@@ -18,6 +18,7 @@ def command(
     seed: o.Seed = None,
     max_steps: o.MaxSteps = None,
     weights: o.Weights = None,
+    like: o.Like = None,
     user: o.User = None,
     judge: o.Judge = None,
     tau2: o.Tau2 = None,
@@ -41,10 +42,10 @@ def command(
     from rig.cli.night import play
     from rig.runner.deadline import parse_deadline
     from rig.runner.night import Night
-    from rig.runner.setup import new_setups
+    from rig.runner.setup import load_agents, new_setups
 
     if not profiles:
         raise BadInput("Name a profile, like --profile smoke. `rig profiles` lists them.")
     deadline = parse_deadline(until, budget, began)
-    setups = new_setups(profiles, typed, weights, not no_preflight, until_decided)
+    setups = new_setups(load_agents(profiles, weights, like), typed, not no_preflight, until_decided)
     play(Night.new(setups, out, until_decided, margin / 100 if margin else MARGIN), deadline, wait, cluster, as_json)

@@ -96,7 +96,7 @@ class Chapter:
                 yield role, f"the agent's model, with {_listed(lock.settings.get(role) or {}) or 'its settings'}"
                 continue
             stated = {key: value for key, value in lock.settings.items() if key not in ("agent", "user", "judge")}
-            proven = lock.effective.model_dump(include={"version", "backend"})
+            proven = lock.effective.model_dump(include={"build", "version", "backend"})
             weights = {"weights": " ".join(each[:12] for each in lock.weights or ()) or "unverified"}
             yield role, _listed(stated | proven | weights | (lock.settings.get(role) or {}))
         for label, each in (("benchmark", pins.benchmark), ("re-scored under", pins.grader)):

@@ -12,6 +12,7 @@ from rig.protocol.profile import Profile, RunOptions
 from rig.protocol.record import Json
 from rig.protocol.run import Run
 from rig.protocol.units import parse_duration
+from rig.servers.defaults import gguf_profile, is_gguf
 from rig.store.moving import relocated
 from rig.system.files import validate
 from rig.system.places import named, user_path
@@ -38,9 +39,25 @@ class Setup:
         return parse_duration(self.options.stall_timeout) if self.options.stall_timeout else None
 
 
-def load_with_weights(reference: str, weights: str | None) -> Profile:
+def load_with_weights(reference: str, weights: str | None = None, like: str | None = None) -> Profile:
+    """A profile by its name, its file, or a GGUF file."""
+    if is_gguf(reference):
+        if weights:
+            raise BadInput(f"{reference} names the weights already. Leave out --weights.")
+        return gguf_profile(reference, load_with_weights(like) if like else None)
     profile = load_profile(reference)
     return profile.model_copy(update={"weights": str(user_path(weights))}) if weights else profile
+
+
+def load_agents(references: Sequence[str], weights: str | None, like: str | None) -> list[Profile]:
+    if weights and len(references) > 1:
+        raise BadInput("--weights is one profile's. To compare files, give each as a --profile, with --like P.")
+    if like and not any(map(is_gguf, references)):
+        raise BadInput("--like lends its settings to a GGUF file. Name one with --profile FILE.gguf.")
+    agents = [load_with_weights(reference, weights, like) for reference in references]
+    if len({agent.name for agent in agents}) < len(agents):
+        raise BadInput("Two of the profiles have the same name. Give each --profile once, and each file its own name.")
+    return agents
 
 
 def new_setup(agent: Profile, typed: Json, checked: bool = True, defaults: RunOptions | None = None) -> Setup:
@@ -52,7 +69,7 @@ def new_setup(agent: Profile, typed: Json, checked: bool = True, defaults: RunOp
         raise BadInput("Trace-graded suites have no simulator or judge. Leave out --user and --judge.")
 
     def other(reference: str) -> Profile:
-        profile = load_profile(reference)
+        profile = load_with_weights(reference)
         return agent if profile.source == agent.source else profile  # which keeps --weights
 
     profiles: dict[Role, Profile] = {"agent": agent}
@@ -63,15 +80,8 @@ def new_setup(agent: Profile, typed: Json, checked: bool = True, defaults: RunOp
     return Setup(profiles, options, checked)
 
 
-def new_setups(
-    references: Sequence[str], typed: Json, weights: str | None, checked: bool, until_decided: bool
-) -> list[Setup]:
+def new_setups(agents: Sequence[Profile], typed: Json, checked: bool, until_decided: bool) -> list[Setup]:
     """Profiles that are compared all take the first one's defaults, so that they play the same episodes."""
-    if weights and len(references) > 1:
-        raise BadInput("--weights is one profile's. To compare profiles, set `weights` in each one's file.")
-    agents = [load_with_weights(reference, weights) for reference in references]
-    if len({agent.name for agent in agents}) < len(agents):
-        raise BadInput("Two of the profiles have the same name. Give each --profile once, and each file its own name.")
     if until_decided and len(agents) < 2:
         raise BadInput("--until-decided compares profiles. Give --profile twice.")
     defaults = agents[0].run.model_copy(update={"trials": DECIDING_TRIALS} if until_decided else {})
@@ -99,7 +109,8 @@ def resumed_setup(run: Run, typed: Json, weights: str | None, checked: bool) -> 
 
     def again(stored: Profile) -> Profile:
         is_agent, stored = stored.source == run.profile.source, relocated(stored, run)
-        found = load_profile(stored.source) if stored.source and profile_exists(stored.source) else stored
+        source = stored.source or ""  # a GGUF file's settings are only in the manifest
+        found = load_profile(source) if not is_gguf(source) and profile_exists(source) else stored
         given = str(user_path(weights)) if weights and is_agent else None
         where = given or (stored.weights if stored.weights and Path(stored.weights).exists() else None)
         return found.model_copy(update={"weights": where}) if where else found

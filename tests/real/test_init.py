@@ -126,3 +126,23 @@ def test_a_bad_command_names_the_cause_and_writes_nothing(rig, words, says):
 def test_a_command_in_quotes_reads_as_its_words_do(values):
     words = ["llama-server", *(word for place, value in enumerate(values) for word in (f"--flag{place}", value))]
     assert read_command([shlex.join(words)]) == read_command([*words, ""])
+
+
+def test_a_gguf_file_is_a_profile_by_itself_or_like_another(rig):
+    template = (ROOT / "tests/real/templates/hermes.jinja").read_text()
+    for name in ("one-Q8_0.gguf", "two.GGUF"):
+        write_scripted_model(rig.folder / name, ["Good", " day."], template=template)
+    alone = rig("run", "--profile", "one-Q8_0.gguf", "--out", "runs/a", *PLAY, "--no-preflight").json
+    assert (alone["profile"], alone["pins"]["agent"]["effective"]["context"]) == ("one-Q8_0", 8192)
+    assert rig("resume", "a", "--limit", "2", "--json").json["scored"] == 2
+
+    rig.write("profiles/big.toml", 'model = "us/big"\nquant = "Q4_0"\ncontext = 4096\ngpu_layers = 0\nagent.top_k = 7')
+    settings = rig("pin", "two.GGUF", "--like", "big", "--json").json["lock"]["settings"]
+    assert [settings["model"], settings["quant"], settings["context"], settings["agent"]["top_k"]] == [
+        None,
+        None,
+        4096,
+        7,
+    ]
+    assert "--like big" in rig("run", "--profile", "one-Q8_0.gguf", "--like", "big", *PLAY).error(2)
+    assert "--profile FILE.gguf" in rig("run", "--profile", "big", "--like", "big", *PLAY).error(2)
