@@ -45,7 +45,9 @@ def lock_facts(lock: Json, unverified: list[str]) -> Iterator[tuple[str, str]]:
     if lock["weights"]:
         yield "weights", ", ".join(each[:12] for each in lock["weights"])
     for name, value in lock["effective"].items():
-        if value is not None and name != "default_sampling":
+        if name == "files" and value:
+            yield "other files", ", ".join(each[:12] for each in value)
+        elif value is not None and name != "default_sampling":
             yield name, str(value)[: 12 if name == "template" else None]
     if unverified:
         yield "unverified", ", ".join(unverified)

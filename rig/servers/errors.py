@@ -32,6 +32,7 @@ _OVERFLOW = _any_of(
     r"context (the )?overflows|n_keep.{0,12}>= n_ctx|reached context length",  # LM Studio
 )
 _TEMPLATE = _any_of(r"jinja|template|failed to parse tool call arguments")
+_CRASHED = _any_of(r"EngineCore encountered an issue|EngineDeadError")  # older vLLM gives these a 400
 _NO_CREDIT = _any_of(r"insufficient_quota")
 _NAMES_THE_CAP = _any_of(
     r"(in|for) the completion|max_(completion_|new_)?tokens.{0,40}(too large|greater than)|requested \d+ output tokens"
@@ -57,6 +58,8 @@ def classify(error: ErrorReply, outgrown: bool, had_output: bool) -> FaultKind:
         return "refused"
     if status in UNAVAILABLE or error.retry_after is not None:
         return "unavailable"
+    if _CRASHED.search(body):
+        return "transport"
     if outgrown:
         return "overflow"
     if _UNPARSABLE.search(body) or (status >= 500 and _BROKEN_JSON.search(body)):

@@ -185,3 +185,8 @@ def test_a_key_is_removed_in_any_spelling(key, base64_shift, spellings):
     redacted = Redactor(key)(f"before {text} after")
     assert redacted.startswith("before ") and redacted.endswith(" after") and "[key]" in redacted
     assert len(redacted) < len("before  after") + len(text) / 2 + 8
+
+
+def test_a_crash_of_vllms_engine_is_no_fault_of_the_request():
+    body = '{"error": {"message": "EngineCore encountered an issue. See stack trace (above) for the root cause."}}'
+    assert classify(ErrorReply(400, body), outgrown=False, had_output=False) == "transport"
