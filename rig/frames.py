@@ -12,18 +12,18 @@ from os import PathLike
 import pandas as pd
 
 from rig.analysis.summary import summarise
-from rig.protocol.chat import Call, Meter
-from rig.protocol.episode import Outcome
-from rig.protocol.record import Json
-from rig.protocol.run import Run
-from rig.protocol.tally import Tally
-from rig.store.contest import find_runs
+from rig.schema.chat import Call, CallMetrics
+from rig.schema.episode import Outcome
+from rig.schema.record import Json
+from rig.schema.run import Run
+from rig.schema.totals import UsageTotals
+from rig.store.comparison import find_runs
 from rig.store.folder import RunFolder
 
 __all__ = ["calls", "episodes"]
 _CALL_COLUMNS = [
     *("run", "profile", "series", "domain", "task", "trial", "call", "role", "fault", "finish_reason"),
-    *Meter.model_fields,
+    *CallMetrics.model_fields,
     *("prefill_tps", "decode_tps", "content", "reasoning", "tool_calls"),
 ]
 
@@ -71,7 +71,7 @@ def _call_rows(folder: RunFolder) -> Iterator[Json]:
     labels = _labels(run)
     for episode in folder.conversations(run):
         for number, call in enumerate(step for step in episode.steps if isinstance(step, Call)):
-            reply, tally = call.reply, Tally.of(call)
+            reply, totals = call.reply, UsageTotals.of(call)
             yield {
                 **labels,
                 "task": episode.task,
@@ -81,8 +81,8 @@ def _call_rows(folder: RunFolder) -> Iterator[Json]:
                 "fault": call.fault and call.fault.kind,
                 "finish_reason": reply.finish_reason,
                 **vars(call.meter),
-                "prefill_tps": tally.prefill.per_second,
-                "decode_tps": tally.decode.per_second,
+                "prefill_tps": totals.prefill.per_second,
+                "decode_tps": totals.decode.per_second,
                 "content": reply.content,
                 "reasoning": reply.reasoning,
                 "tool_calls": json.dumps([each.model_dump() for each in reply.tool_calls])

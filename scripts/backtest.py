@@ -9,11 +9,11 @@ import numpy as np
 
 from rig.analysis.forecast import Range, Timing, simulate
 from rig.analysis.limits import next_limit
-from rig.protocol.chat import Reply, ToolCall
-from rig.protocol.episode import Episode, EpisodeOver, Outcome, Task
-from rig.protocol.hardware import Speeds
-from rig.runner.loops import LoopGuard
-from rig.runner.schedule import Pace
+from rig.runner.repetition import RepetitionGuard
+from rig.runner.schedule import TimeLimits
+from rig.schema.chat import Reply, ToolCall
+from rig.schema.episode import Episode, EpisodeOver, Outcome, Task
+from rig.schema.hardware import Speeds
 from tests.support import recordings
 
 
@@ -35,7 +35,7 @@ def replies(simulation):
 
 def loop_cut(simulation):
     """The replies that are heard before the guard ends a conversation, or None if it does not."""
-    guard, heard = LoopGuard(), []
+    guard, heard = RepetitionGuard(), []
     for role, reply, results in replies(simulation):
         try:
             guard.check()
@@ -73,7 +73,7 @@ def limits(orders):
         simulations = recordings.simulations(file).items()
         recorded = {task: (each["duration"], len(replies(each)), passes(file, task)) for task, each in simulations}
         for order in range(orders):
-            pace = Pace([], max_tokens=1, task_timeout=None)
+            pace = TimeLimits([], max_tokens=1, task_timeout=None)
             queue = deque(Episode(task, 0) for task in random.Random(order).sample(list(recorded), len(recorded)))
             while queue:
                 before = queue.popleft()

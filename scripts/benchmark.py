@@ -18,11 +18,11 @@ from itertools import pairwise
 from statistics import median
 
 from rig.profiles.loading import load_profile
-from rig.protocol.chat import Request
-from rig.protocol.episode import Task
-from rig.protocol.profile import Profile, RunOptions, Sampling
 from rig.runner.order import choose_tasks
-from rig.servers.client import Exchange, Patience
+from rig.schema.chat import Request
+from rig.schema.episode import Task
+from rig.schema.profile import Profile, RunOptions, Sampling
+from rig.servers.attempt import Attempt, StallTimeouts
 from rig.servers.fleet import Fleet
 from tests.support import recordings
 from tests.support.cluster import Cluster
@@ -183,7 +183,7 @@ def prefill(user, options):
                 ]
                 floor += len(tokens) - max((shared_start(tokens, each) for each in seen), default=0)
                 seen.append(tokens)
-                call = await Exchange(server, request, Sampling(max_tokens=1), 0).send(Patience(600, 600))
+                call = await Attempt(server, request, Sampling(max_tokens=1), 0).send(StallTimeouts(600, 600))
                 total += call.meter.prefill_tokens
         return floor, total
 

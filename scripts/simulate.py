@@ -13,8 +13,8 @@ from rig.analysis.intervals import pass_interval
 from rig.analysis.pairing import Pairing, lead_interval
 from rig.analysis.pooling import Side
 from rig.analysis.sequential import ALPHA, MARGIN, verdicts
-from rig.protocol.episode import Episode, Outcome
-from rig.protocol.run import Run
+from rig.schema.episode import Episode, Outcome
+from rig.schema.run import Run
 from tests.support import recordings
 from tests.support.runs import manifest
 

@@ -9,11 +9,11 @@ from math import ceil
 from rig.analysis.closing import would_resume
 from rig.analysis.score import ratio, unjudged_tasks
 from rig.analysis.summary import role_total
-from rig.protocol.chat import Call
-from rig.protocol.episode import Episode, Outcome
-from rig.protocol.record import Json
-from rig.protocol.run import Run
-from rig.protocol.units import plural
+from rig.schema.chat import Call
+from rig.schema.episode import Episode, Outcome
+from rig.schema.record import Json
+from rig.schema.run import Run
+from rig.schema.units import plural
 
 SMALL_SAMPLE_WIDTH = 0.25
 MANY_TOOLS = 50
@@ -27,7 +27,7 @@ def where_time_went(run: Run) -> dict[str, float]:
     thinking = min(agent.thinking_seconds, agent.decode.seconds)
     calls = agent.seconds + user.seconds + judge.seconds
     parts = {
-        "loading": sum(sitting.load_seconds for sitting in run.sittings),
+        "loading": sum(start.load_seconds for start in run.starts),
         "prefill": agent.prefill.seconds - repeated,
         "repeated prefill": repeated,
         "thinking": thinking,

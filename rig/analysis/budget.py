@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from rig.analysis.forecast import Futures, Range, Timing, simulate
 from rig.analysis.intervals import pass_interval
 from rig.analysis.sequential import detectable_difference, family_alpha
-from rig.protocol.episode import Task
-from rig.protocol.record import Json
+from rig.schema.episode import Task
+from rig.schema.record import Json
 
 PLAY_PER_LOAD = 24  # a comparison aims at 4% of its time spent loading, so that 5% holds with a quick follower
 

@@ -5,15 +5,15 @@ from datetime import datetime
 
 from rig.analysis.score import Score, repeated_trials, unjudged_tasks
 from rig.analysis.usage import Usage
-from rig.protocol.episode import Outcome
-from rig.protocol.run import DAMAGED, Run
-from rig.protocol.tally import Tally
-from rig.protocol.units import plural
+from rig.schema.episode import Outcome
+from rig.schema.run import DAMAGED, Run
+from rig.schema.totals import UsageTotals
+from rig.schema.units import plural
 
 REPEATED_PREFILL_SHARE = 0.5
 
 
-def marks(total: Tally, usages: Sequence[Usage]) -> list[str]:
+def marks(total: UsageTotals, usages: Sequence[Usage]) -> list[str]:
     found = {
         "shared": any(usage.shared for usage in usages),
         "throttled": any(usage.throttled for usage in usages),
@@ -23,7 +23,7 @@ def marks(total: Tally, usages: Sequence[Usage]) -> list[str]:
     return [mark for mark, holds in found.items() if holds]
 
 
-def caveats(run: Run, score: Score, total: Tally, usages: Sequence[Usage]) -> Iterator[str]:
+def caveats(run: Run, score: Score, total: UsageTotals, usages: Sequence[Usage]) -> Iterator[str]:
     yield from run.pins.benchmark.caveats
     if (grader := run.pins.grader) and grader.identity() != run.pins.benchmark.identity():
         yield f"It was played on {run.pins.benchmark.source}, and re-scored under {grader.source}."
@@ -84,11 +84,9 @@ def caveats(run: Run, score: Score, total: Tally, usages: Sequence[Usage]) -> It
         )
     if restarted := sum(bool({*episode.restarts} - {DAMAGED}) for episode in run.episodes.values()):
         yield f"{plural(restarted, 'episode')} began again, because the journal no longer matched the requests."
-    if any(sitting.preflight is None for sitting in run.sittings):
+    if any(start.preflight is None for start in run.starts):
         yield "Preflight was skipped, so the server's settings were not checked against the profile."
-    yield from dict.fromkeys(
-        text for sitting in run.sittings if sitting.preflight for text in sitting.preflight.warnings
-    )
+    yield from dict.fromkeys(text for start in run.starts if start.preflight for text in start.preflight.warnings)
     if run.profile.note:
         yield run.profile.note
 
@@ -112,7 +110,7 @@ def _damage(run: Run) -> Iterator[str]:
 
 
 def _taken_over(run: Run) -> Iterator[str]:
-    if run.manifest.probe or not any(sitting.command[1:2] == ("plan",) for sitting in run.sittings):
+    if run.manifest.probe or not any(start.command[1:2] == ("plan",) for start in run.starts):
         return
     created = datetime.fromisoformat(run.manifest.created).timestamp()
     count = sum(episode.spans[0].start < created for episode in run.episodes.values() if episode.spans)
@@ -124,6 +122,6 @@ def _taken_over(run: Run) -> Iterator[str]:
 def _forgot_its_reasoning(run: Run) -> bool:
     if run.profile.agent.send_reasoning or run.manifest.is_imported:
         return False
-    agents = (episode.tally("agent") for episode in run.episodes.values())
+    agents = (episode.totals("agent") for episode in run.episodes.values())
     # Apart from a leak, a count is missing only where there was thinking to count.
     return any(each.answers > 1 and (each.reasoning.known or each.reasoning.missing > each.leaks) for each in agents)

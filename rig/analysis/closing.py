@@ -7,17 +7,17 @@ from math import ceil
 
 from rig.analysis.limits import Allowance, has_work
 from rig.analysis.pairing import Pairing
-from rig.protocol.episode import Episode, Outcome
-from rig.protocol.record import Json
-from rig.protocol.run import Run
-from rig.protocol.units import parse_duration
+from rig.schema.episode import Episode, Outcome
+from rig.schema.record import Json
+from rig.schema.run import Run
+from rig.schema.units import parse_duration
 
 SLOWDOWN = 1.25  # a conversation slows as it grows
 
 
 def would_resume(run: Run, episode: Episode) -> bool:
     """Whether a plain `rig resume` plays it. That keeps the last --task-timeout."""
-    given = run.sittings[-1].task_timeout if run.sittings else None
+    given = run.starts[-1].task_timeout if run.starts else None
     return has_work(episode, parse_duration(given) if given else None)
 
 

@@ -13,11 +13,11 @@ from rig.analysis.pooling import Side
 from rig.analysis.score import score, unjudged_tasks, was_answered
 from rig.analysis.sequential import family_alpha, pairs_to_a_verdict
 from rig.analysis.usage import Telemetry
-from rig.protocol.episode import Episode
-from rig.protocol.errors import BadInput
-from rig.protocol.record import Json, describe_changes, digest, flattened
-from rig.protocol.run import Run
-from rig.protocol.units import plural
+from rig.schema.episode import Episode
+from rig.schema.errors import BadInput
+from rig.schema.record import Json, describe_changes, digest, flattened
+from rig.schema.run import Run
+from rig.schema.units import plural
 
 Conversations = Callable[[Run], Iterable[Episode]]
 Calls = dict[int, list[str]]  # by the id() of an episode, since pooled runs share keys

@@ -9,9 +9,9 @@ from rig.analysis.score import ratio
 from rig.analysis.sequential import Counts, verdict
 from rig.analysis.summary import role_total
 from rig.analysis.usage import Usage, peak, total
-from rig.protocol.episode import Episode
-from rig.protocol.record import Json
-from rig.protocol.tally import Tally
+from rig.schema.episode import Episode
+from rig.schema.record import Json
+from rig.schema.totals import UsageTotals
 
 COST_NOISE = 0.1  # a box drifts by a few percent in a night, which no test on pairs would see through
 
@@ -28,7 +28,7 @@ def costs(episodes: Sequence[Episode], usages: Sequence[Usage], timed: bool, pri
     seconds = total([episode.seconds for episode in episodes]) if timed else None
     energy = total([usage.energy_wh for usage in usages]) if timed else None
     # An imported episode that tau2 lost cost something, and nobody knows how much.
-    counted = agent if all(episode.spans or episode.tallies for episode in episodes) else Tally()
+    counted = agent if all(episode.spans or episode.role_totals for episode in episodes) else UsageTotals()
     bills = [] if prices.kwh is None else [(energy, prices.kwh / 1000)]
     for tokens, price in zip((counted.prompt, counted.completion), prices.million_tokens or (), strict=False):
         bills.append((tokens.total, price / 1e6))
@@ -87,7 +87,7 @@ def _cheaper_episodes(pairing: Pairing, cost: str) -> Counts:
     """For a sign test: the pairs in which A was clearly the cheaper, and those in which B was."""
 
     def spent(episode: Episode) -> float | None:
-        return episode.seconds if cost == "minutes" else episode.tally("agent").completion.total
+        return episode.seconds if cost == "minutes" else episode.totals("agent").completion.total
 
     both = [(a, b) for pair in pairing.distinct if (a := spent(pair.a)) and (b := spent(pair.b))]
     return Counts(sum(_is_clearly_less(a, b) for a, b in both), sum(_is_clearly_less(b, a) for a, b in both))

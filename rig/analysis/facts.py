@@ -10,9 +10,9 @@ from typing import Any
 from pydantic_core import from_json
 
 from rig.analysis.score import ratio
-from rig.protocol.chat import Message, ToolCall
-from rig.protocol.episode import Task
-from rig.protocol.record import Json
+from rig.schema.chat import Message, ToolCall
+from rig.schema.episode import Task
+from rig.schema.record import Json
 
 _STOP = "###STOP###"
 _AGREES = re.compile(

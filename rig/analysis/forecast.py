@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rig.analysis.limits import MEDIANS
-from rig.protocol.episode import Episode, Outcome, Task
-from rig.protocol.hardware import Speeds
+from rig.schema.episode import Episode, Outcome, Task
+from rig.schema.hardware import Speeds
 
 DRAWS = 1000
 MOST_SIMULATED = 400  # past this, each simulated episode stands for several

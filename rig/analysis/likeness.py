@@ -3,9 +3,9 @@
 import re
 from pathlib import PurePath
 
-from rig.protocol.chat import Role
-from rig.protocol.episode import Episode
-from rig.protocol.run import Manifest, Run
+from rig.schema.chat import Role
+from rig.schema.episode import Episode
+from rig.schema.run import Manifest, Run
 
 # The parts of a name that tell how a model is stored, not which it is.
 _STORAGE = re.compile(
@@ -38,18 +38,18 @@ def _traits(manifest: Manifest, role: Role) -> tuple[object, ...]:
 
 def seen_thinking(run: Run) -> dict[Role, bool]:
     """Whether each role thinks, where that was seen. A server's own settings may decide it."""
-    checks = [sitting.preflight for sitting in run.sittings if sitting.preflight]
+    checks = [start.preflight for start in run.starts if start.preflight]
     seen = dict(checks[-1].thinking) if checks else {}
     for episode in run.episodes.values():
-        for role in episode.tallies:
-            if episode.tally(role).answers:
+        for role in episode.role_totals:
+            if episode.totals(role).answers:
                 seen[role] = seen.get(role, False) or _thought(episode, role)
     return seen
 
 
 def _thought(episode: Episode, role: Role) -> bool:
-    tally = episode.tally(role)
-    return bool(tally.reasoning.known or tally.reasoning.missing)  # a count is missing only where there was thinking
+    totals = episode.totals(role)
+    return bool(totals.reasoning.known or totals.reasoning.missing)  # a count is missing only where there was thinking
 
 
 def thinks_alike(one: dict[Role, bool], other: dict[Role, bool]) -> bool:

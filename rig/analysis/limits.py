@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from rig.protocol.chat import Call
-from rig.protocol.episode import Episode, Limit, Outcome
-from rig.protocol.hardware import Speeds
+from rig.schema.chat import Call
+from rig.schema.episode import Episode, Limit, Outcome
+from rig.schema.hardware import Speeds
 
 MEDIANS = 4
 MIN_GRADED = 5
@@ -27,7 +27,7 @@ class Allowance:
         """More than any pass needed, or a fast profile could pass where its slow twin is cut off."""
         passes = [episode for episode in episodes if episode.passed]
         return cls(
-            tokens=max([cls.tokens, *(each.tally("agent").completion.known + 1 for each in passes)]),
+            tokens=max([cls.tokens, *(each.totals("agent").completion.known + 1 for each in passes)]),
             calls=max([cls.calls, *(each.turns + 1 for each in passes)]),
         )
 

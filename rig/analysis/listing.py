@@ -5,8 +5,8 @@ from dataclasses import asdict
 
 from rig.analysis.pooling import by_model
 from rig.analysis.score import score, was_answered
-from rig.protocol.record import Json
-from rig.protocol.run import Run
+from rig.schema.record import Json
+from rig.schema.run import Run
 
 TASKS_TO_CITE = 30  # or more than half of a smaller benchmark
 

@@ -9,7 +9,7 @@ from rig.analysis.intervals import pass_interval
 from rig.analysis.limits import Allowance
 from rig.analysis.pooling import Side, Trials
 from rig.analysis.sequential import Counts, Verdict, verdict
-from rig.protocol.episode import Episode
+from rig.schema.episode import Episode
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from rig.protocol.episode import Episode, Outcome
-from rig.protocol.profile import is_greedy
-from rig.protocol.run import Run
+from rig.schema.episode import Episode, Outcome
+from rig.schema.profile import is_greedy
+from rig.schema.run import Run
 
 Trials = dict[Hashable, Episode]  # of one task, by seed
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from rig.protocol.record import Json
+from rig.schema.record import Json
 
 FOLDS = 5
 RESAMPLES = 1000

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from math import comb
 
 from rig.analysis.intervals import pass_interval
-from rig.protocol.episode import Episode, Outcome, Task
-from rig.protocol.run import Run
+from rig.schema.episode import Episode, Outcome, Task
+from rig.schema.run import Run
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def by_task(episodes: Iterable[Episode]) -> dict[str, list[Episode]]:
 def was_answered(run: Run) -> bool:
     """Whether the profile's server answered any call. Without one, errors and timeouts say nothing of its model."""
     roles = [role for role, lock in run.pins.locks().items() if lock.profile == run.pins.agent.profile]
-    return any(not each.outcome.is_open or any(each.tally(role).answers for role in roles) for each in run.started())
+    return any(not each.outcome.is_open or any(each.totals(role).answers for role in roles) for each in run.started())
 
 
 def score(episodes: Sequence[Episode], answered: bool = True) -> Score:

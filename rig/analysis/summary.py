@@ -7,12 +7,12 @@ from dataclasses import asdict
 from rig.analysis.caveats import caveats, marks
 from rig.analysis.score import baseline, group_scores, ratio, score, unjudged_tasks, was_answered
 from rig.analysis.usage import Telemetry, Usage
-from rig.protocol.chat import ROLES, Role
-from rig.protocol.episode import Episode
-from rig.protocol.hardware import Machine, Sample
-from rig.protocol.record import Json, digest
-from rig.protocol.run import Run
-from rig.protocol.tally import Tally
+from rig.schema.chat import ROLES, Role
+from rig.schema.episode import Episode
+from rig.schema.hardware import Machine, Sample
+from rig.schema.record import Json, digest
+from rig.schema.run import Run
+from rig.schema.totals import UsageTotals
 
 
 def summarise(run: Run, samples: Iterable[Sample]) -> Json:
@@ -20,8 +20,8 @@ def summarise(run: Run, samples: Iterable[Sample]) -> Json:
     answered = was_answered(run)
     result = score(episodes, answered)
     usages = [telemetry.usage([episode]) for episode in episodes]
-    tallies = {role: role_total(episodes, role) for role in ROLES}
-    total = Tally.sum(tallies.values())
+    role_totals = {role: role_total(episodes, role) for role in ROLES}
+    total = UsageTotals.sum(role_totals.values())
     facts = Counter[str]()
     for episode in episodes:
         facts.update(episode.grade.facts if episode.grade else {})
@@ -43,8 +43,8 @@ def summarise(run: Run, samples: Iterable[Sample]) -> Json:
         },
         "facts": dict(facts),
         "seconds": sum(timed) if timed else None,
-        "load_seconds": sum(sitting.load_seconds for sitting in run.sittings) if run.sittings else None,
-        **{role: describe_tally(tally) for role, tally in tallies.items()},
+        "load_seconds": sum(start.load_seconds for start in run.starts) if run.starts else None,
+        **{role: describe_totals(totals) for role, totals in role_totals.items()},
         "hardware": vars(telemetry.usage(episodes)),
         "by_hardware": _by_hardware(run, telemetry),
         "marks": marks(total, usages),
@@ -55,7 +55,7 @@ def summarise(run: Run, samples: Iterable[Sample]) -> Json:
 
 def _by_hardware(run: Run, telemetry: Telemetry) -> list[Json]:
     """The costs on each kind of machine, if there were several: on a cluster, or resumed on another box."""
-    if len({digest(sitting.machine.kind()) for sitting in run.sittings}) < 2:
+    if len({digest(start.machine.kind()) for start in run.starts}) < 2:
         return []
     kinds: dict[str, tuple[Machine, list[Episode]]] = {}
     for episode in run.started():
@@ -66,30 +66,30 @@ def _by_hardware(run: Run, telemetry: Telemetry) -> list[Json]:
             "machine": machine.model_dump(mode="json"),
             "nodes": sorted({episode.node for episode in own if episode.node}),
             "episodes": len(own),
-            "agent": describe_tally(role_total(own, "agent")),
+            "agent": describe_totals(role_total(own, "agent")),
             "hardware": vars(telemetry.usage(own)),
         }
         for machine, own in kinds.values()
     ]
 
 
-def role_total(episodes: Iterable[Episode], role: Role) -> Tally:
-    return Tally.sum(episode.tallies[role] for episode in episodes if role in episode.tallies)
+def role_total(episodes: Iterable[Episode], role: Role) -> UsageTotals:
+    return UsageTotals.sum(episode.role_totals[role] for episode in episodes if role in episode.role_totals)
 
 
-def describe_tally(tally: Tally) -> Json:
+def describe_totals(totals: UsageTotals) -> Json:
     return {
-        "calls": tally.calls,
-        "seconds": tally.seconds or None,
-        "prompt_tokens": tally.prompt.total,
-        "cached_tokens": tally.cached.total,
-        "completion_tokens": tally.completion.total,
-        "reasoning_tokens": tally.reasoning.total,
-        "reasoning_counted_by": "+".join(sorted(tally.reasoning_counted_by)) or None,
-        "prefill_tps": tally.prefill.per_second,
-        "decode_tps": tally.decode.per_second,
-        "mean_first_token_seconds": ratio(tally.first_token.seconds, tally.first_token.tokens),
-        "truncated": tally.truncated,
+        "calls": totals.calls,
+        "seconds": totals.seconds or None,
+        "prompt_tokens": totals.prompt.total,
+        "cached_tokens": totals.cached.total,
+        "completion_tokens": totals.completion.total,
+        "reasoning_tokens": totals.reasoning.total,
+        "reasoning_counted_by": "+".join(sorted(totals.reasoning_counted_by)) or None,
+        "prefill_tps": totals.prefill.per_second,
+        "decode_tps": totals.decode.per_second,
+        "mean_first_token_seconds": ratio(totals.first_token.seconds, totals.first_token.tokens),
+        "truncated": totals.truncated,
     }
 
 
@@ -110,6 +110,6 @@ def _describe_episode(run: Run, episode: Episode, usage: Usage) -> Json:
         "limit": episode.limit and episode.limit.model_dump(),
         "restarts": len(episode.restarts),
         "node": episode.node,
-        **{role: describe_tally(episode.tally(role)) for role in ROLES},
+        **{role: describe_totals(episode.totals(role)) for role in ROLES},
         "hardware": {**vars(usage), "energy_shared": run.pins.concurrency > 1},
     }

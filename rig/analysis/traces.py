@@ -7,10 +7,10 @@ from statistics import fmean
 
 from rig.analysis.compare import Conversations
 from rig.analysis.facts import Decisive, decisive_point, first_turns, trace_facts
-from rig.protocol.episode import Episode, Outcome
-from rig.protocol.errors import BadInput
-from rig.protocol.record import Json
-from rig.protocol.run import Run
+from rig.schema.episode import Episode, Outcome
+from rig.schema.errors import BadInput
+from rig.schema.record import Json
+from rig.schema.run import Run
 
 MIN_RUNS = 2
 RARELY = 0.15

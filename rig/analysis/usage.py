@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from rig.protocol.episode import Episode
-from rig.protocol.hardware import SAMPLE_SECONDS, GpuReading, Sample
+from rig.schema.episode import Episode
+from rig.schema.hardware import SAMPLE_SECONDS, GpuReading, Sample
 
 MAX_GAP_SECONDS = 15 * SAMPLE_SECONDS  # across more than this, rig was not running
 MIN_COVERAGE = 0.9  # of a span, below which its energy is unknown
@@ -51,7 +51,7 @@ class Telemetry:
                     joules, covered = joules + watts * overlap, covered + overlap
         power = joules / covered if covered and covered >= MIN_COVERAGE * seconds else None
         energy = None if power is None else power * seconds
-        counts = [episode.total.completion.total for episode in episodes if episode.tallies]
+        counts = [episode.total.completion.total for episode in episodes if episode.role_totals]
         tokens = None if None in counts else sum(filter(None, counts))
         cpu = [sample.cpu_percent for sample in seen if sample.cpu_percent is not None]
         return Usage(

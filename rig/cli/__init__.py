@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from rig.protocol.errors import RigError
+from rig.schema.errors import RigError
 
 COMMANDS = (
     "init",

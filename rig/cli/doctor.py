@@ -22,20 +22,20 @@ def command(
 ) -> None:
     """List this box's GPUs, engines and tau2 sources, or check one profile."""
     typed = o.typed(locals())
-    from rig.cli.driving import drive
     from rig.cli.output import present
-    from rig.report.checkup import box_lines, preflight_lines
-    from rig.runner.checkup import examine, survey_box
-    from rig.runner.setup import load_agents, new_setup
+    from rig.cli.signals import run_until_stopped
+    from rig.report.doctor import box_lines, preflight_lines
+    from rig.runner.spec import load_agents, new_spec
     from rig.suites.tau2.sources import OFFLINE_PIN
+    from rig.workflows.doctor import examine, survey_box
 
     if profile is None:
-        return present(drive(lambda _: survey_box()), as_json, box_lines)
+        return present(run_until_stopped(lambda _: survey_box()), as_json, box_lines)
     (agent,) = load_agents([profile], weights, like)
     # The first prompt is all that matters here, and the offline pin has it.
     fallback = {"tau2": OFFLINE_PIN} | ({} if agent.run.suite else {"domain": "airline"})
     defaults = agent.run.model_copy(
         update={key: value for key, value in fallback.items() if key not in agent.run.model_fields_set}
     )
-    setup = new_setup(agent, typed, defaults=defaults)
-    return present(drive(lambda shown: examine(setup, shown, wait)), as_json, preflight_lines)
+    spec = new_spec(agent, typed, defaults=defaults)
+    return present(run_until_stopped(lambda shown: examine(spec, shown, wait)), as_json, preflight_lines)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 from typer import Option
 
 from rig.cli import options as o
-from rig.protocol.errors import BadInput
+from rig.schema.errors import BadInput
 
 
 def command(
@@ -18,19 +18,19 @@ def command(
 ) -> None:
     """Write a run as tau2's results, or runs as a table."""
     from rig.cli.output import present
-    from rig.store.contest import find_runs
+    from rig.store.comparison import find_runs
     from rig.system.files import replacing
 
     target, folders = Path(out).expanduser(), find_runs(runs)
     if any(target.resolve().parent == folder.path.resolve() and target.name in folder.FILES for folder in folders):
         raise BadInput(f"{target} is part of the run itself. Choose another --out.")
     if kind == "tau2":
-        from rig.cli.driving import drive
-        from rig.runner.exchange import export_results
+        from rig.cli.signals import run_until_stopped
+        from rig.workflows.tau2_io import export_results
 
         if len(folders) > 1 or rows == "calls":
             raise BadInput("tau2's results hold one run's episodes. Export each run by itself, without --rows.")
-        count = drive(lambda _: export_results(folders[0], target))
+        count = run_until_stopped(lambda _: export_results(folders[0], target))
     else:
         from rig import frames
         from rig.report.tables import write_csv

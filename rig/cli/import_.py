@@ -19,8 +19,8 @@ def command(
     from rig.cli.output import present
     from rig.cli.reading import Runs
     from rig.report.result import result_lines
-    from rig.runner.exchange import import_results
     from rig.store.folder import RUNS, RunFolder
+    from rig.workflows.tau2_io import import_results
 
     source = Path(file).expanduser()
     name = source.resolve().name.removesuffix(".gz").removesuffix(".json")

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from rig.cli import options as o
-from rig.protocol.errors import BadInput
+from rig.schema.errors import BadInput
 
 
 def command(
@@ -20,14 +20,14 @@ def command(
     as_json: o.AsJson = False,
 ) -> None:
     """Write profiles/NAME.toml from a server's command line, or from a running server."""
-    from rig.cli.driving import drive
     from rig.cli.output import present
+    from rig.cli.signals import run_until_stopped
     from rig.workflows.init import from_command, from_url
 
     if url and not server:
-        written = drive(lambda _: from_url(name, url, model, api_key_env))
+        written = run_until_stopped(lambda _: from_url(name, url, model, api_key_env))
     elif server and not (url or model or api_key_env):
-        written = drive(lambda _: from_command(name, server))
+        written = run_until_stopped(lambda _: from_command(name, server))
     else:
         raise BadInput("Give either a command, like `rig init NAME -- llama-server -m FILE`, or --url.")
     present(written, as_json, _lines)

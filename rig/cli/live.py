@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from rig.analysis.budget import budget
-from rig.protocol.episode import Key, Outcome
-from rig.protocol.events import Called, Ended, Event, Sitting
-from rig.protocol.run import Run
-from rig.protocol.units import plain, plural
 from rig.report import text
 from rig.report.forecast import forecast_lines
-from rig.runner.planning import Outlook
+from rig.schema.episode import Key, Outcome
+from rig.schema.events import Ended, Event, ModelCallEvent, ServersStarted
+from rig.schema.run import Run
+from rig.schema.units import plain, plural
 from rig.servers.stream import Stream
+from rig.workflows.planning import LiveForecast
 
 log = logging.getLogger(__name__)
 TURN_LINE_SECONDS = 10
@@ -27,7 +27,7 @@ class Display:
         self.runs_expected = 1
         self._nodes: set[str | None] = set()
         self._run: Run | None = None
-        self._outlooks: dict[str, Outlook] = {}
+        self._forecasts: dict[str, LiveForecast] = {}
         self._streams: dict[Key, tuple[str, Stream]] = {}
         self._turn_logged = self._forecast_made = time.monotonic()
         self._ends_at: float | None = None
@@ -37,16 +37,16 @@ class Display:
 
     def happened(self, run: Run, event: Event) -> None:
         self._run, now = run, time.monotonic()
-        self._nodes |= {event.node} if isinstance(event, Sitting) else set()
+        self._nodes |= {event.node} if isinstance(event, ServersStarted) else set()
         match event:
-            case Sitting() if run.path not in self._outlooks and not run.manifest.probe:
+            case ServersStarted() if run.path not in self._forecasts and not run.manifest.probe:
                 log.info("Playing into %s", run.path)
-                self._outlooks[run.path] = Outlook(run)
-                if len(self._outlooks) == self.runs_expected:
+                self._forecasts[run.path] = LiveForecast(run)
+                if len(self._forecasts) == self.runs_expected:
                     self._forecast(event.deadline, announce=True)
-            case Called(call=call) if now - self._turn_logged > TURN_LINE_SECONDS:
+            case ModelCallEvent(call=call) if now - self._turn_logged > TURN_LINE_SECONDS:
                 self._turn_logged, episode = now, run.episodes[event.task, event.trial]
-                speed = text.figure(episode.tally(call.role).decode.per_second)
+                speed = text.figure(episode.totals(call.role).decode.per_second)
                 level = logging.DEBUG if self._is_terminal else logging.INFO
                 log.log(level, "  task %s, turn %d: %s at %s tok/s", event.task, episode.turns, call.role, speed)
             case Ended():
@@ -67,7 +67,7 @@ class Display:
                 )
 
     def _forecast(self, deadline: float | None, announce: bool = False) -> None:
-        parts = [part for outlook in self._outlooks.values() if (part := outlook.part())]
+        parts = [part for live in self._forecasts.values() if (part := live.part())]
         forecast = budget(parts, deadline and deadline - time.time(), len(self._nodes)) if parts else None
         self._forecast_made = time.monotonic()
         self._ends_at = self._forecast_made + forecast["seconds"]["p50"] if forecast else None

@@ -1,5 +1,5 @@
 from rig.cli import options as o
-from rig.protocol.errors import RigError
+from rig.schema.errors import RigError
 
 
 def command(as_json: o.AsJson = False) -> None:
@@ -10,8 +10,8 @@ def command(as_json: o.AsJson = False) -> None:
     from rig.analysis.listing import by_series
     from rig.analysis.score import was_answered
     from rig.cli.output import present
-    from rig.protocol.run import Run
     from rig.report.comparison import listing_lines
+    from rig.schema.run import Run
     from rig.store.folder import RunFolder
     from rig.system.progress import counting
 

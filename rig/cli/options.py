@@ -65,6 +65,6 @@ AsJson = Annotated[bool, Option("--json", help="Print one JSON document.")]
 
 def typed(parameters: dict[str, Any]) -> dict[str, Any]:
     """Those of a command's parameters that are run options, and were given."""
-    from rig.protocol.profile import RunOptions
+    from rig.schema.profile import RunOptions
 
     return {name: value for name, value in parameters.items() if name in RunOptions.model_fields and value is not None}

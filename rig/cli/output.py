@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, TextIO
 
-from rig.protocol.units import plain
+from rig.schema.units import plain
 
 
 class _Forgiving(io.FileIO):

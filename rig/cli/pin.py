@@ -13,11 +13,11 @@ def command(
     as_json: o.AsJson = False,
 ) -> None:
     """Lock a profile to the weights, engine and settings that it has now."""
-    from rig.cli.driving import drive
     from rig.cli.output import present
-    from rig.report.checkup import pin_lines
-    from rig.runner.checkup import pin
-    from rig.runner.setup import load_agents
+    from rig.cli.signals import run_until_stopped
+    from rig.report.doctor import pin_lines
+    from rig.runner.spec import load_agents
+    from rig.workflows.doctor import pin
 
     (loaded,) = load_agents([profile], weights, like)
-    present(drive(lambda _: pin(loaded, wait)), as_json, pin_lines)
+    present(run_until_stopped(lambda _: pin(loaded, wait)), as_json, pin_lines)

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Option
 
 from rig.cli import options as o
-from rig.protocol.errors import BadInput
+from rig.schema.errors import BadInput
 
 
 def command(
@@ -48,18 +48,18 @@ def command(
     """
     typed, began = o.typed(locals()), time.time()
     from rig.analysis import budget as budgeting
-    from rig.cli.driving import drive
     from rig.cli.live import Display
     from rig.cli.output import present
+    from rig.cli.signals import run_until_stopped
     from rig.report.forecast import forecast_lines
     from rig.runner.deadline import parse_deadline
-    from rig.runner.planning import plan_from, plan_profile
-    from rig.runner.setup import load_agents, new_setups
-    from rig.store.contest import find_runs
+    from rig.runner.spec import load_agents, new_specs
+    from rig.store.comparison import find_runs
+    from rig.workflows.planning import plan_from, plan_profile
 
     async def measure(shown: Display) -> list[budgeting.Part]:
-        setups = new_setups(load_agents(profiles or [], weights, like), typed, not no_preflight, until_decided)
-        return [await plan_profile(setup, shown, wait) for setup in setups]
+        specs = new_specs(load_agents(profiles or [], weights, like), typed, not no_preflight, until_decided)
+        return [await plan_profile(spec, shown, wait) for spec in specs]
 
     deadline = parse_deadline(until, budget, began)
     if cluster and boxes == 1:
@@ -67,7 +67,7 @@ def command(
     if earlier:
         parts = plan_from([folder.read() for folder in find_runs(earlier)], typed, until_decided)
     elif profiles:
-        parts = drive(measure)
+        parts = run_until_stopped(measure)
     else:
         raise BadInput("Name a profile with --profile, or an earlier run with --from.")
     present(budgeting.budget(parts, deadline and deadline - began, boxes), as_json, forecast_lines)

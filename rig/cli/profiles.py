@@ -1,5 +1,5 @@
 from rig.cli import options as o
-from rig.protocol.errors import BadInput
+from rig.schema.errors import BadInput
 
 
 def command(as_json: o.AsJson = False) -> None:
@@ -7,7 +7,7 @@ def command(as_json: o.AsJson = False) -> None:
     from rig.cli.output import present
     from rig.profiles.loading import available, load_profile
     from rig.profiles.locks import lock_path
-    from rig.report.checkup import profile_lines
+    from rig.report.doctor import profile_lines
 
     listed = []
     for name, path in sorted(available().items()):

@@ -14,12 +14,12 @@ from rig.analysis.pooling import Side, by_model
 from rig.analysis.sequential import MARGIN
 from rig.analysis.summary import summarise
 from rig.analysis.usage import Telemetry
-from rig.protocol.episode import Episode
-from rig.protocol.errors import BadInput, RigError
-from rig.protocol.hardware import Sample
-from rig.protocol.record import Json
-from rig.protocol.run import Run
-from rig.store.contest import ContestFolder, find_runs
+from rig.schema.episode import Episode
+from rig.schema.errors import BadInput, RigError
+from rig.schema.hardware import Sample
+from rig.schema.record import Json
+from rig.schema.run import Run
+from rig.store.comparison import ComparisonFolder, find_runs
 from rig.store.folder import RunFolder
 from rig.system.files import replacing
 from rig.system.progress import counting
@@ -40,9 +40,9 @@ class Runs:
         paths = [Path(run.path).resolve() for run in self.runs]
         if len(set(paths)) < len(paths):
             raise BadInput("A run is named twice, by itself or in its series. Name each once.")
-        contest = ContestFolder.find(references[0])
-        self._contest = str(contest.path) if contest else None
-        self._margin = contest.read().margin if contest else MARGIN
+        comparison = ComparisonFolder.find(references[0])
+        self._comparison_folder = str(comparison.path) if comparison else None
+        self._margin = comparison.read().margin if comparison else MARGIN
 
     def _read(self, reference: str) -> list[list[Run]]:
         try:
@@ -98,7 +98,11 @@ class Runs:
         if len(set(names)) < len(names):
             names = [f"{group[0].pins.series}@{group[0].path}" for group in self._groups]
         sides = [
-            Side(name, group, self._contest if str(Path(group[0].path).parent) == self._contest else None)
+            Side(
+                name,
+                group,
+                self._comparison_folder if str(Path(group[0].path).parent) == self._comparison_folder else None,
+            )
             for name, group in zip(names, self._groups, strict=True)
         ]
         telemetry = {path: Telemetry(samples) for path, samples in self.samples.items()}
@@ -107,16 +111,18 @@ class Runs:
         )
 
     def write_report(self, target: Path, margin: float | None = None, prices: Prices | None = None) -> None:
-        from rig.report.story import Story
+        from rig.report.document import Report
 
         comparison, refusal = None, None
         try:
             comparison = self.compare(margin, prices) if len(self._groups) > 1 else None
         except BadInput as error:  # each run can still be shown
             refusal = str(error)
-        story = Story(self.runs, self.summaries, self.samples, self.conversations, comparison, refusal, self._contest)
+        report = Report(
+            self.runs, self.summaries, self.samples, self.conversations, comparison, refusal, self._comparison_folder
+        )
         with replacing(target) as draft, draft.open("w", encoding="utf-8", errors="backslashreplace") as file:
-            file.writelines(story.markdown() if target.suffix.lower() == ".md" else story.html())
+            file.writelines(report.markdown() if target.suffix.lower() == ".md" else report.html())
 
     def keep_report(self, home: Path) -> None:
         """A run's own report. It can be made again, so failing to write it is no error."""

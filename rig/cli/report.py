@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Option
 
 from rig.cli import options as o
-from rig.protocol.errors import BadInput
+from rig.schema.errors import BadInput
 
 
 def command(

@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from rig.cli import options as o
-from rig.protocol.errors import BadInput
+from rig.schema.errors import BadInput
 
 
 def command(
@@ -25,18 +25,18 @@ def command(
 ) -> None:
     """Grade a run's stored conversations again, with no server. The earlier grades are kept."""
     typed = o.typed(locals())
-    from rig.cli.driving import drive
     from rig.cli.output import present
     from rig.cli.reading import Runs
+    from rig.cli.signals import run_until_stopped
     from rig.report.result import result_lines
     from rig.report.traces import change_lines
-    from rig.runner.rescoring import rescore
     from rig.store.folder import RunFolder
+    from rig.workflows.rescoring import rescore
 
     if undo and typed:
         raise BadInput(f"--undo returns to the run's own grades, so leave out --{next(iter(typed))}.")
     folder = RunFolder.find(run)
-    changes = drive(lambda _: rescore(folder, typed, undo, wait))
+    changes = run_until_stopped(lambda _: rescore(folder, typed, undo, wait))
     after = Runs([str(folder.path)])
     present(
         {**after.summaries[0], "changes": changes},

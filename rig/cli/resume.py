@@ -23,7 +23,7 @@ def command(
     --tasks, --limit and --trials add to its plan, and never take away.
     """
     typed, began = o.typed(locals()), time.time()
-    from rig.cli.night import conclude, play
+    from rig.cli.study import conclude, play
     from rig.runner.deadline import parse_deadline
     from rig.runner.night import Night
 

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Option
 
 from rig.cli import options as o
-from rig.protocol.errors import BadInput
+from rig.schema.errors import BadInput
 
 
 def command(
@@ -39,13 +39,13 @@ def command(
     """Score a profile on a benchmark with its costs, or compare several."""
     typed, began = o.typed(locals()), time.time()
     from rig.analysis.sequential import MARGIN
-    from rig.cli.night import play
+    from rig.cli.study import play
     from rig.runner.deadline import parse_deadline
     from rig.runner.night import Night
-    from rig.runner.setup import load_agents, new_setups
+    from rig.runner.spec import load_agents, new_specs
 
     if not profiles:
         raise BadInput("Name a profile, like --profile smoke. `rig profiles` lists them.")
     deadline = parse_deadline(until, budget, began)
-    setups = new_setups(load_agents(profiles, weights, like), typed, not no_preflight, until_decided)
-    play(Night.new(setups, out, until_decided, margin / 100 if margin else MARGIN), deadline, wait, cluster, as_json)
+    specs = new_specs(load_agents(profiles, weights, like), typed, not no_preflight, until_decided)
+    play(Night.new(specs, out, until_decided, margin / 100 if margin else MARGIN), deadline, wait, cluster, as_json)

@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Option
 
 from rig.cli import options as o
-from rig.protocol.errors import BadInput, choices
+from rig.schema.errors import BadInput, choices
 
 
 def command(
@@ -14,15 +14,17 @@ def command(
 ) -> None:
     """Print a run's score with its costs, even while it runs."""
     from rig.cli.output import present
-    from rig.store.contest import ContestFolder
+    from rig.store.comparison import ComparisonFolder
     from rig.store.folder import RunFolder
 
-    if contest := ContestFolder.find(run):
+    if comparison := ComparisonFolder.find(run):
         from rig.cli.reading import Runs
         from rig.report.comparison import comparison_lines
 
         if task is not None:
-            raise BadInput(f"{run} is a comparison. Name one of its runs, like {contest.runs(contest.read())[0].path}.")
+            raise BadInput(
+                f"{run} is a comparison. Name one of its runs, like {comparison.runs(comparison.read())[0].path}."
+            )
         return present(Runs([run]).compare(), as_json, comparison_lines)
     folder = RunFolder.find(run)
     stored = folder.read()

@@ -4,8 +4,8 @@ from typing import Annotated, Any
 import typer
 
 from rig.cli import options as o
-from rig.protocol.errors import BadInput, RigError
-from rig.protocol.units import plural
+from rig.schema.errors import BadInput, RigError
+from rig.schema.units import plural
 
 command = typer.Typer(help="Check task files, or print their JSON Schema.", no_args_is_help=True, rich_markup_mode=None)
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from rig.hardware import visibility
 from rig.hardware.gpu import Gpu
-from rig.protocol.errors import BadInput
-from rig.protocol.profile import Profile
+from rig.schema.errors import BadInput
+from rig.schema.profile import Profile
 
 # Variables that a GPU runtime needs in order to work at all. They reach a server, and are recorded.
 DRIVER_PREFIXES = ("CUDA_", "NVIDIA_", "NCCL_", "ROCM_", "ROCR_", "HIP_", "HSA_", "AMD_", "VK_")

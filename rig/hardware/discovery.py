@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from rig.hardware.gpu import Gpu
-from rig.protocol.hardware import GpuInfo, GpuReading
+from rig.schema.hardware import GpuInfo, GpuReading
 
 # Modules of this package, each with `sources(root: Path) -> Iterable[Source]`. Where two know the
 # same field of a card, the earlier one wins.

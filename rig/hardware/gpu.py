@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from rig.protocol.hardware import GpuInfo, GpuReading
+from rig.schema.hardware import GpuInfo, GpuReading
 
 
 class Gpu(Protocol):

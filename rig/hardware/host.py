@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from rig.hardware.gpu import Gpu
-from rig.protocol.hardware import Machine
+from rig.schema.hardware import Machine
 
 _TUNNELS = (
     "ssh",

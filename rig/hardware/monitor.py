@@ -13,7 +13,7 @@ import psutil
 
 from rig.hardware.gpu import Gpu
 from rig.hardware.host import process_trees
-from rig.protocol.hardware import SAMPLE_SECONDS, Sample
+from rig.schema.hardware import SAMPLE_SECONDS, Sample
 
 log = logging.getLogger(__name__)
 SCAN_SECONDS = 10  # listing processes costs far more than reading sensors

@@ -4,9 +4,9 @@ from itertools import pairwise
 from pathlib import Path
 
 from rig.profiles.secrets import holds_secret
-from rig.protocol.errors import BadInput, choices
-from rig.protocol.profile import Profile
-from rig.protocol.record import Json
+from rig.schema.errors import BadInput, choices
+from rig.schema.profile import Profile
+from rig.schema.record import Json
 from rig.system.files import read_toml, validate
 from rig.system.places import BUILT_IN, named, user_path
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from rig.protocol.errors import BadInput
-from rig.protocol.pins import Lock
-from rig.protocol.profile import Profile
-from rig.protocol.record import Json, describe_changes
+from rig.schema.errors import BadInput
+from rig.schema.pins import Lock
+from rig.schema.profile import Profile
+from rig.schema.record import Json, describe_changes
 from rig.system.files import read_text, write_text
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ def keep_first_lock(profile: Profile, lock: Lock) -> None:
 
 
 @dataclass(frozen=True)
-class Hold:
+class ExpectedLock:
     """A lock that a server must match, and what to tell the user if it does not."""
 
     lock: Lock
@@ -63,13 +63,15 @@ class Hold:
             raise BadInput(f"{self.problem}:\n{drift}\n{self.remedy}")
 
 
-def held_by_file(profile: Profile) -> Hold | None:
+def expected_by_file(profile: Profile) -> ExpectedLock | None:
     command = ["rig", "pin", profile.source or profile.name]
     command += ["--like", profile.like] if profile.like else []
     command += ["--weights", profile.weights] if profile.weights and profile.weights != profile.source else []
     remedy = f"Undo the change, or accept it and start a new series with: {shlex.join(command)}"
     lock = read_lock(profile)
-    return Hold(lock, f"Profile '{profile.name}' has drifted from {lock_path(profile)}", remedy) if lock else None
+    return (
+        ExpectedLock(lock, f"Profile '{profile.name}' has drifted from {lock_path(profile)}", remedy) if lock else None
+    )
 
 
 def refuse_changed_pins(pinned: Json, found: Json) -> None:

@@ -5,13 +5,13 @@ from html import escape
 from math import ceil
 
 from rig.analysis.usage import gpu_memory, peak, total_power
-from rig.protocol.chat import Call
-from rig.protocol.episode import Episode
-from rig.protocol.hardware import SAMPLE_SECONDS, Sample
-from rig.protocol.record import Json
-from rig.protocol.run import Run
-from rig.protocol.tally import Tally
 from rig.report import text
+from rig.schema.chat import Call
+from rig.schema.episode import Episode
+from rig.schema.hardware import SAMPLE_SECONDS, Sample
+from rig.schema.record import Json
+from rig.schema.run import Run
+from rig.schema.totals import UsageTotals
 
 MOST_POINTS = 1000
 GIB = 2**30
@@ -102,8 +102,8 @@ class Depths:
             if isinstance(call, Call) and call.role == "agent" and call.meter.prompt_tokens and call.meter.timed_by:
                 self._seen += 1
                 if self._seen % self._stride == 0:
-                    tally = Tally.of(call)
-                    self._points.append((call.meter.prompt_tokens, tally.decode.per_second, tally.prefill.per_second))
+                    totals = UsageTotals.of(call)
+                    self._points.append((call.meter.prompt_tokens, totals.decode.per_second, totals.prefill.per_second))
         if len(self._points) > MOST_POINTS:
             self._points, self._stride = self._points[::2], self._stride * 2
 

@@ -3,11 +3,11 @@
 import json
 from collections.abc import Iterator
 
-from rig.protocol.episode import Outcome
-from rig.protocol.record import Json
-from rig.protocol.units import plural
 from rig.report import text
 from rig.report.text import Row
+from rig.schema.episode import Outcome
+from rig.schema.record import Json
+from rig.schema.units import plural
 
 MOST_FLIPS = 20
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from textwrap import indent
 
-from rig.protocol.chat import Call, Message, Reply
-from rig.protocol.episode import Episode
-from rig.protocol.record import Json
 from rig.report import text
+from rig.schema.chat import Call, Message, Reply
+from rig.schema.episode import Episode
+from rig.schema.record import Json
 
 
 def conversation_lines(episode: Episode) -> Iterator[str]:

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator
 
-from rig.protocol.record import Json
-from rig.protocol.units import plural
 from rig.report import text
+from rig.schema.record import Json
+from rig.schema.units import plural
 
 
 def spread(quantiles: Json, show: Callable[[float], str], unit: str = "") -> str:

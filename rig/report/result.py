@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from rig.protocol.record import Json
 from rig.report import text
 from rig.report.text import Row
+from rig.schema.record import Json
 
 EPISODE_HEADER = ("task", "outcome", "trial", "turns", "time", "prefill tok/s", "decode tok/s", "reasoning", "Wh")
 GROUP_HEADER = ("pass^1", "95% interval", "passed")

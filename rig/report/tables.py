@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from rig.protocol.units import plain
+from rig.schema.units import plain
 
 
 def write_csv(frame: pd.DataFrame, path: Path) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from rig.protocol import units
+from rig.schema import units
 
 UNKNOWN = "-"
 Row = Sequence[str]

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from rig.protocol.record import Json
-from rig.protocol.units import plural
 from rig.report import text
+from rig.schema.record import Json
+from rig.schema.units import plural
 
 MOST_FAILURES = 60
 

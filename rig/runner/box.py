@@ -13,39 +13,39 @@ from pathlib import Path
 from typing import Protocol
 
 from rig.hardware.monitor import Monitor
-from rig.profiles.locks import Hold
-from rig.protocol.chat import Reply, Request, Role
-from rig.protocol.episode import Episode, EpisodeOver, Limit, Outcome
-from rig.protocol.errors import BadInput
-from rig.protocol.events import Preflight, Sitting
-from rig.protocol.hardware import Speeds
-from rig.protocol.pins import Lock, Pins
-from rig.protocol.profile import Profile, RunOptions
-from rig.runner import loops
-from rig.runner.caller import Caller, patience_for
+from rig.profiles.locks import ExpectedLock
+from rig.runner import repetition
+from rig.runner.caller import Caller, stall_timeouts
 from rig.runner.referee import Recorder, Table
-from rig.runner.setup import Setup
+from rig.runner.spec import RunSpec
+from rig.schema.chat import Reply, Request, Role
+from rig.schema.episode import Episode, EpisodeOver, Limit, Outcome
+from rig.schema.errors import BadInput
+from rig.schema.events import Preflight, ServersStarted
+from rig.schema.hardware import Speeds
+from rig.schema.pins import Lock, Pins
+from rig.schema.profile import Profile, RunOptions
 from rig.servers.fleet import Fleet
 from rig.servers.preflight import check_settings, preflight
 from rig.suites.base import Suite
 from rig.system.clock import now
 
 log = logging.getLogger(__name__)
-Holds = Mapping[Role, Hold]
+Holds = Mapping[Role, ExpectedLock]
 
 
 @dataclass(frozen=True)
-class Arrival:
+class LoadResult:
     """What a box turned out to run, once a profile's servers were up and checked."""
 
     pins: Pins
-    sitting: Sitting
+    start: ServersStarted
 
 
 class Box(Protocol):
     """Profiles are named by their place in the night's list. One of them is up at a time."""
 
-    async def bring_up(self, place: int) -> Arrival: ...
+    async def bring_up(self, place: int) -> LoadResult: ...
 
     async def begin(self, speeds: Speeds) -> None:
         """Start recording, now that the run has accepted this box. `speeds` are the best guess so far."""
@@ -60,7 +60,7 @@ class Box(Protocol):
 class Seating:
     """What a box needs in order to play one profile."""
 
-    setup: Setup
+    spec: RunSpec
     holds: Holds
     recorder: Recorder
     log_file: Callable[[str], Path]
@@ -69,13 +69,13 @@ class Seating:
 class LocalBox:
     def __init__(self, seatings: Sequence[Seating], node: str | None = None) -> None:
         self._seatings, self._node = seatings, node
-        self.fleets = [Fleet(each.setup.profiles, each.setup.stall_timeout) for each in seatings]
+        self.fleets = [Fleet(each.spec.profiles, each.spec.stall_timeout) for each in seatings]
         self._preflights: dict[int, Preflight] = {}
         self._running, self._place = AsyncExitStack(), 0
-        for setup in (each.setup for each in seatings):
-            for profile in setup.profiles.values():
+        for spec in (each.spec for each in seatings):
+            for profile in spec.profiles.values():
                 if not profile.is_attached:
-                    check_slots(profile, setup.options.concurrency)
+                    check_slots(profile, spec.options.concurrency)
 
     def resources(self) -> dict[str, str]:
         return {name: what for fleet in self.fleets for name, what in fleet.resources().items()}
@@ -88,28 +88,28 @@ class LocalBox:
         self._suite, self._first_task = suite, first_task
         for seating in self._seatings:
             for role, hold in seating.holds.items():
-                hold.check({"settings": seating.setup.profiles[role].settings()})
+                hold.check({"settings": seating.spec.profiles[role].settings()})
         for seating, fleet in zip(self._seatings, self.fleets, strict=True):
-            await fleet.prepare(check_memory=seating.setup.checked)
+            await fleet.prepare(check_memory=seating.spec.checked)
             for role, hold in seating.holds.items():
                 hold.check({"weights": fleet.locks()[role].identity()["weights"]})
 
-    async def bring_up(self, place: int) -> Arrival:
+    async def bring_up(self, place: int) -> LoadResult:
         began, seating, fleet = time.monotonic(), self._seatings[place], self.fleets[place]
         await self.close()
         await self.fleets[self._place].memory_is_back()
-        self._place, options = place, seating.setup.options
+        self._place, options = place, seating.spec.options
         await self._running.enter_async_context(fleet.running(seating.log_file))
         for role, server in fleet.by_role.items():
-            if seating.setup.checked:
+            if seating.spec.checked:
                 check_settings(server, needs_tools=role == "agent")
             check_slots(server.profile, options.concurrency, server.effective.slots)
             if role in seating.holds:
                 hold = seating.holds[role]
                 hold.check(fleet.locks()[role].as_known_to(hold.lock).identity())
-        if seating.setup.checked and place not in self._preflights:
+        if seating.spec.checked and place not in self._preflights:
             self._preflights[place] = await self._rehearse(fleet)
-        sitting = Sitting(
+        start = ServersStarted(
             at=now(),
             command=("rig", *sys.argv[1:]),
             machine=fleet.machine(),
@@ -121,11 +121,11 @@ class LocalBox:
             stall_timeout=options.stall_timeout,
             node=self._node,
         )
-        return Arrival(make_pins(fleet.locks(), self._suite, options), sitting)
+        return LoadResult(make_pins(fleet.locks(), self._suite, options), start)
 
     async def begin(self, speeds: Speeds) -> None:
         seating, fleet = self._seatings[self._place], self.fleets[self._place]
-        recorder, options = seating.recorder, seating.setup.options
+        recorder, options = seating.recorder, seating.spec.options
         monitor = self._running.enter_context(Monitor(fleet.gpus, fleet.pids, now, recorder.sample, self._node))
         caller = Caller(fleet, speeds, options.concurrency, lambda: monitor.contended, recorder.record)
         self._table = Table(self._suite, caller, options, recorder, self._node)
@@ -142,7 +142,7 @@ class LocalBox:
         openings = await _first_requests(self._suite, self._first_task)
         if "user" in openings and openings["user"].tools:
             check_settings(fleet.by_role["user"], needs_tools=True)
-        result = await preflight(fleet, openings, patience_for(0, Speeds(), fleet.by_role["agent"].stall_timeout))
+        result = await preflight(fleet, openings, stall_timeouts(0, Speeds(), fleet.by_role["agent"].stall_timeout))
         for warning in result.warnings:
             log.warning("Preflight: %s", warning)
         loading = [warning for server in fleet.servers for warning in server.warnings]
@@ -164,7 +164,7 @@ def make_pins(locks: Mapping[Role, Lock], suite: Suite, options: RunOptions) -> 
         judge=locks.get("judge"),
         benchmark=suite.benchmark,
         max_steps=options.max_steps,
-        loop_guard=loops.VERSION,
+        loop_guard=repetition.VERSION,
         concurrency=options.concurrency,
     )
 

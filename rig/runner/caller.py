@@ -7,13 +7,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager
 
-from rig.protocol.chat import Call, Fault, Request, Role
-from rig.protocol.episode import EpisodeOver, Outcome
-from rig.protocol.events import Event, ServerRestarted
-from rig.protocol.hardware import Speeds
-from rig.protocol.tally import Tally
-from rig.protocol.units import duration
-from rig.servers.client import Exchange, Patience
+from rig.schema.chat import Call, Fault, Request, Role
+from rig.schema.episode import EpisodeOver, Outcome
+from rig.schema.events import Event, ServerRestarted
+from rig.schema.hardware import Speeds
+from rig.schema.totals import UsageTotals
+from rig.schema.units import duration
+from rig.servers.attempt import Attempt, StallTimeouts
 from rig.servers.fleet import Fleet
 from rig.servers.server import Server, ServerDown
 from rig.servers.stream import Stream
@@ -29,10 +29,10 @@ BYTES_PER_TOKEN = 3
 SHORTEST_WAIT_SECONDS = 0.1  # a shorter one is not worth a line in the journal
 
 
-def patience_for(request_bytes: int, speeds: Speeds, stall_timeout: float | None) -> Patience:
+def stall_timeouts(request_bytes: int, speeds: Speeds, stall_timeout: float | None) -> StallTimeouts:
     between = stall_timeout or max(STALL_SECONDS, BUFFERED_TOKENS / (speeds.decode_tps or BUFFERED_TOKENS))
     room = PREFILL_ROOM * request_bytes / BYTES_PER_TOKEN / speeds.prefill_tps if speeds.prefill_tps else 10 * between
-    return Patience(first=between + room, between=between)
+    return StallTimeouts(first=between + room, between=between)
 
 
 @contextmanager
@@ -56,7 +56,7 @@ class Caller:
     ) -> None:
         self.fleet, self._known, self._concurrency = fleet, speeds, concurrency
         self._contended, self._record = contended, record
-        self._undisturbed: dict[Server, Tally] = defaultdict(Tally)
+        self._undisturbed: dict[Server, UsageTotals] = defaultdict(UsageTotals)
 
     def speeds(self, role: Role = "agent") -> Speeds:
         """Of the role's server, while it had the box to itself."""
@@ -83,17 +83,17 @@ class Caller:
         """
         server, sampling = (self.fleet.by_role[request.role], self.fleet.profiles[request.role].sampling(request.role))
         speeds, stalls, name = self.speeds(request.role), list[int | None](), server.profile.name
-        patience = patience_for(len(request.encoded) * self._concurrency, speeds, server.stall_timeout)
+        timeouts = stall_timeouts(len(request.encoded) * self._concurrency, speeds, server.stall_timeout)
         outage, failures, split = server.backoff(), 0, False
         while True:
             async with AsyncExitStack() as stack:
                 with _waiting(waited):
                     await server.ready()
                     turn = await stack.enter_async_context(server.throttle.turn())
-                exchange, process = Exchange(server, request, sampling, seed, split), server.pid
+                exchange, process = Attempt(server, request, sampling, seed, split), server.pid
                 watch(exchange.stream)
                 try:
-                    call = await self._within(exchange, patience, seconds, strict)
+                    call = await self._within(exchange, timeouts, seconds, strict)
                 except asyncio.CancelledError:
                     keep(exchange.call(Fault(kind="cut", detail="the run was stopped")), 0)
                     raise
@@ -140,7 +140,9 @@ class Caller:
         if cause := await server.recover(suspect):
             self._record(ServerRestarted(at=now(), profile=server.profile.name, cause=cause))
 
-    async def _within(self, exchange: Exchange, patience: Patience, seconds: float | None, strict: bool) -> Call | None:
+    async def _within(
+        self, exchange: Attempt, timeouts: StallTimeouts, seconds: float | None, strict: bool
+    ) -> Call | None:
         loop = asyncio.get_running_loop()
         alarm: asyncio.TimerHandle | None
 
@@ -154,7 +156,7 @@ class Caller:
         alarm = None if seconds is None else loop.call_later(seconds, time_is_up)
         try:
             async with asyncio.timeout(None) as limit:
-                return await exchange.attempt(patience)
+                return await exchange.attempt(timeouts)
         except TimeoutError:
             return None
         finally:
@@ -164,9 +166,9 @@ class Caller:
     def _charge(self, server: Server, call: Call, speeds: Speeds, strict: bool) -> float:
         if not call.is_answer:
             return 0
-        tally = Tally.of(call)
+        totals = UsageTotals.of(call)
         if not self._contended():
-            self._undisturbed[server] = Tally.sum([self._undisturbed[server], tally])
+            self._undisturbed[server] = UsageTotals.sum([self._undisturbed[server], totals])
         elif not strict:
-            return min(tally.seconds, tally.seconds_at(speeds) or tally.seconds)
-        return tally.seconds
+            return min(totals.seconds, totals.seconds_at(speeds) or totals.seconds)
+        return totals.seconds

@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from datetime import datetime, timedelta
 
-from rig.protocol.errors import BadInput
-from rig.protocol.units import parse_duration
+from rig.schema.errors import BadInput
+from rig.schema.units import parse_duration
 
 GRACE_MINUTES = 60  # a time that passed so lately is more likely missed than meant for tomorrow
 _TIME_OF_DAY = re.compile(r"(\d{1,2})(?:[:.](\d\d))?(?::(\d\d))?\s*(am|pm)?")

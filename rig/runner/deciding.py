@@ -8,10 +8,10 @@ from rig.analysis.limits import has_work
 from rig.analysis.pairing import Pairing
 from rig.analysis.pooling import Side
 from rig.analysis.sequential import family_alpha
-from rig.protocol.run import Run
+from rig.schema.run import Run
 
 log = logging.getLogger(__name__)
-REPEATS_RUNNING = 5
+REPEATS_IN_A_ROW = 5
 
 
 def undecided(runs: Sequence[Run], margin: float, entered: int, task_timeout: float | None) -> Sequence[Run]:
@@ -35,6 +35,6 @@ def _has_run_out(pairing: Pairing, task_timeout: float | None) -> bool:
         return False
     tasks = list(pairing.a.runs[0].tasks)
     latest = sorted(pairing.pairs, key=lambda pair: (pair.a.trial, tasks.index(pair.a.task)))[
-        -min(REPEATS_RUNNING, len(tasks)) :
+        -min(REPEATS_IN_A_ROW, len(tasks)) :
     ]
     return bool(latest) and all(pair.is_repeat for pair in latest) and (pairing.a.is_greedy or pairing.b.is_greedy)

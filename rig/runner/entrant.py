@@ -11,16 +11,16 @@ from typing import Protocol
 
 from rig import __version__
 from rig.analysis.summary import role_total
-from rig.profiles.locks import Hold, held_by_file, keep_first_lock, refuse_changed_pins
-from rig.protocol.episode import Episode, Key, Task
-from rig.protocol.events import Event, Planned, Sitting
-from rig.protocol.hardware import Machine, Sample, Speeds
-from rig.protocol.record import digest
-from rig.protocol.run import Manifest, Run
-from rig.runner.box import Arrival, Holds, Seating
+from rig.profiles.locks import ExpectedLock, expected_by_file, keep_first_lock, refuse_changed_pins
+from rig.runner.box import Holds, LoadResult, Seating
 from rig.runner.history import earlier_runs, played_on
-from rig.runner.schedule import Pace
-from rig.runner.setup import Setup
+from rig.runner.schedule import TimeLimits
+from rig.runner.spec import RunSpec
+from rig.schema.episode import Episode, Key, Task
+from rig.schema.events import Event, Planned, ServersStarted
+from rig.schema.hardware import Machine, Sample, Speeds
+from rig.schema.record import digest
+from rig.schema.run import Manifest, Run
 from rig.servers.stream import Stream
 from rig.store.folder import Journal, RunFolder
 from rig.suites.base import Suite
@@ -48,10 +48,10 @@ class Programme:
 class Entrant:
     journal: Journal
 
-    def __init__(self, setup: Setup, folder: RunFolder, watcher: Watcher, probe: bool = False) -> None:
-        self.setup, self.folder, self._watcher, self._probe = setup, folder, watcher, probe
+    def __init__(self, spec: RunSpec, folder: RunFolder, watcher: Watcher, probe: bool = False) -> None:
+        self.spec, self.folder, self._watcher, self._probe = spec, folder, watcher, probe
         self._files = ExitStack()
-        self._paces: dict[str, Pace] = {}
+        self._paces: dict[str, TimeLimits] = {}
         self._speeds: dict[str, Speeds] = {}
         self.is_open = False
 
@@ -61,11 +61,11 @@ class Entrant:
 
     def holds(self) -> Holds:
         if self.folder.holds_run:
-            return {role: Hold(lock) for role, lock in self.folder.manifest().pins.locks().items()}
-        return {role: hold for role, profile in self.setup.profiles.items() if (hold := held_by_file(profile))}
+            return {role: ExpectedLock(lock) for role, lock in self.folder.manifest().pins.locks().items()}
+        return {role: hold for role, profile in self.spec.profiles.items() if (hold := expected_by_file(profile))}
 
     def seating(self) -> Seating:
-        return Seating(self.setup, self.holds(), self, self.folder.log)
+        return Seating(self.spec, self.holds(), self, self.folder.log)
 
     def record(self, event: Event) -> None:
         self.journal.record(event)
@@ -80,7 +80,7 @@ class Entrant:
     async def flush(self) -> None:
         """Whatever was recorded is on the disk already."""
 
-    def admit(self, plan: Programme, arrival: Arrival, deadline: float | None) -> None:
+    def admit(self, plan: Programme, arrival: LoadResult, deadline: float | None) -> None:
         """Accept a box that matches the pins. The first one to arrive at a new run sets them."""
         if not self.folder.holds_run:
             self._create(plan, arrival)
@@ -90,7 +90,7 @@ class Entrant:
         refuse_changed_pins(pinned.identity(), arrival.pins.as_known_to(pinned).identity())
         self.journal.restart_damaged(now())
         self.extend(plan.tasks[:1] if self._probe else plan.tasks, 1 if self._probe else plan.trials)
-        self.record(arrival.sitting.model_copy(update={"deadline": deadline, "command": ("rig", *sys.argv[1:])}))
+        self.record(arrival.start.model_copy(update={"deadline": deadline, "command": ("rig", *sys.argv[1:])}))
 
     def extend(self, tasks: Sequence[Task], trials: int) -> None:
         if trials > self.run.trials or any(self.run.tasks.get(task.id) != task for task in tasks):
@@ -99,39 +99,39 @@ class Entrant:
     def close(self) -> None:
         self._files.close()
 
-    def _create(self, plan: Programme, arrival: Arrival) -> None:
+    def _create(self, plan: Programme, arrival: LoadResult) -> None:
         for role, lock in arrival.pins.locks().items():
-            keep_first_lock(self.setup.profiles[role], lock)
+            keep_first_lock(self.spec.profiles[role], lock)
         manifest = Manifest(
             rig=__version__,
             created=datetime.now(UTC).isoformat(timespec="milliseconds"),
             command=("rig", *sys.argv[1:]),
-            profiles=self.setup.profiles,
-            options=self.setup.options,
+            profiles=self.spec.profiles,
+            options=self.spec.options,
             pins=arrival.pins,
-            machine=arrival.sitting.machine,
+            machine=arrival.start.machine,
             catalogue=tuple(plan.suite.catalogue),
             probe=self._probe,
             folder=str(self.folder.path.resolve()),
         )
         self.folder.create(manifest, takes_over=_probe_to_take_over(manifest, plan.tasks))
 
-    def pace(self, machine: Machine) -> Pace:
+    def pace(self, machine: Machine) -> TimeLimits:
         kind = digest(machine.kind())
         if kind not in self._paces:
             earlier = earlier_runs(self.run.manifest.shares_model_with, besides=self.folder.path)
             history: list[Episode] = [episode for run in (*earlier, self.run) for episode in played_on(run, machine)]
-            self._paces[kind] = Pace(history, self.setup.agent.agent.max_tokens, self.setup.task_timeout)
+            self._paces[kind] = TimeLimits(history, self.spec.agent.agent.max_tokens, self.spec.task_timeout)
             self._speeds[kind] = role_total(history, "agent").speeds
         return self._paces[kind]
 
-    def known_speeds(self, sitting: Sitting) -> Speeds:
+    def known_speeds(self, start: ServersStarted) -> Speeds:
         """Before any call of a sitting. Preflight ran alone, where episodes may share the server."""
-        if sitting.preflight and sitting.preflight.speeds.decode_tps:
-            share = self.setup.options.concurrency
-            return Speeds(**{name: tps and tps / share for name, tps in sitting.preflight.speeds})
-        self.pace(sitting.machine)
-        return self._speeds[digest(sitting.machine.kind())]
+        if start.preflight and start.preflight.speeds.decode_tps:
+            share = self.spec.options.concurrency
+            return Speeds(**{name: tps and tps / share for name, tps in start.preflight.speeds})
+        self.pace(start.machine)
+        return self._speeds[digest(start.machine.kind())]
 
 
 def _probe_to_take_over(manifest: Manifest, tasks: Sequence[Task]) -> RunFolder | None:

@@ -1,7 +1,7 @@
 """Whose fault a bad answer is, and so how it ends the episode."""
 
-from rig.protocol.chat import Call, Role
-from rig.protocol.episode import EpisodeOver, Outcome
+from rig.schema.chat import Call, Role
+from rig.schema.episode import EpisodeOver, Outcome
 
 _BLAME: dict[Role, tuple[str, Outcome]] = {
     "agent": ("agent", Outcome.BAD_REPLY),

@@ -7,31 +7,31 @@ from datetime import date
 from itertools import count
 from pathlib import Path
 
-from rig.protocol.errors import BadInput
-from rig.runner.setup import Setup
-from rig.store.contest import ContestFolder
+from rig.runner.spec import RunSpec
+from rig.schema.errors import BadInput
+from rig.store.comparison import ComparisonFolder
 from rig.store.folder import RUNS, RunFolder
 from rig.system.claims import claim, is_claimed
 from rig.system.progress import logging_to
 
 
-def new_folder(setups: Sequence[Setup], out: str | None, label: str = "") -> Path:
+def new_folder(specs: Sequence[RunSpec], out: str | None, label: str = "") -> Path:
     """For one run, or for the runs of a comparison."""
 
     def is_free(folder: RunFolder) -> bool:
         return folder.is_vacant and not any(map(is_claimed, folder.claims()))
 
     if out is None:
-        benchmark = Path(setups[0].options.domain or setups[0].options.suite or "").stem
+        benchmark = Path(specs[0].options.domain or specs[0].options.suite or "").stem
         name = "-".join(
-            filter(None, [str(date.today()), label, "-vs-".join(each.agent.name for each in setups), benchmark])
+            filter(None, [str(date.today()), label, "-vs-".join(each.agent.name for each in specs), benchmark])
         )
         paths = (RUNS / (name[:200] if number == 1 else f"{name[:200]}-{number}") for number in count(1))
         return next(path for path in paths if is_free(RunFolder(path)))
     folder = RunFolder(Path(out).expanduser())
     if folder.is_vacant or any(map(is_claimed, folder.claims())):  # the claim will name the other rig
         return folder.path
-    if folder.holds_run or ContestFolder(folder.path).holds_contest:
+    if folder.holds_run or ComparisonFolder(folder.path).holds_comparison:
         raise BadInput(f"{out} already holds a run. Continue it with `rig resume {out}`, or choose another --out.")
     raise BadInput(f"{out} exists and is not empty. Choose another --out.")
 

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from rig.protocol.episode import Episode
-from rig.protocol.errors import RigError
-from rig.protocol.hardware import Machine
-from rig.protocol.run import Manifest, Run
+from rig.schema.episode import Episode
+from rig.schema.errors import RigError
+from rig.schema.hardware import Machine
+from rig.schema.run import Manifest, Run
 from rig.store.folder import RunFolder
 
 MOST_RUNS = 8

@@ -7,9 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rig.profiles.locks import refuse_changed_pins
-from rig.protocol.errors import BadInput
-from rig.protocol.record import Json
-from rig.protocol.run import Contest, Run
 from rig.runner.box import Box, LocalBox
 from rig.runner.caller import STALL_SECONDS
 from rig.runner.deciding import undecided
@@ -18,10 +15,13 @@ from rig.runner.folders import new_folder, occupying
 from rig.runner.order import choose_tasks
 from rig.runner.rota import Rota
 from rig.runner.schedule import has_work
-from rig.runner.setup import Setup, resumed_setup
+from rig.runner.spec import RunSpec, resumed_spec
+from rig.schema.errors import BadInput
+from rig.schema.record import Json
+from rig.schema.run import Comparison, Run
 from rig.servers.fleet import claiming
 from rig.servers.preflight import check_disk
-from rig.store.contest import ContestFolder, find_runs
+from rig.store.comparison import ComparisonFolder, find_runs
 from rig.store.folder import RunFolder
 from rig.suites.base import Suite
 from rig.suites.opening import open_suite
@@ -29,8 +29,8 @@ from rig.suites.opening import open_suite
 MIN_SUITE_PATIENCE = 10
 
 
-def suite_of(setup: Setup, log_file: Path) -> AbstractAsyncContextManager[Suite]:
-    return open_suite(setup.options, log_file, max(MIN_SUITE_PATIENCE, setup.stall_timeout or STALL_SECONDS))
+def suite_of(spec: RunSpec, log_file: Path) -> AbstractAsyncContextManager[Suite]:
+    return open_suite(spec.options, log_file, max(MIN_SUITE_PATIENCE, spec.stall_timeout or STALL_SECONDS))
 
 
 @asynccontextmanager
@@ -40,8 +40,8 @@ async def programme(entrants: Sequence[Entrant], wait: bool) -> AsyncIterator[Pr
         for entrant in entrants:
             await stack.enter_async_context(occupying(entrant.folder, wait))
             stack.callback(entrant.close)
-        first, options = entrants[0], entrants[0].setup.options
-        suite = await stack.enter_async_context(suite_of(first.setup, first.folder.log("worker")))
+        first, options = entrants[0], entrants[0].spec.options
+        suite = await stack.enter_async_context(suite_of(first.spec, first.folder.log("worker")))
         task_ids = [task.id for task in choose_tasks(suite.catalogue, options)]
         trials = options.trials or suite.default_trials
         for earlier in (entrant.folder.read(calls=False) for entrant in entrants if entrant.folder.holds_run):
@@ -52,7 +52,7 @@ async def programme(entrants: Sequence[Entrant], wait: bool) -> AsyncIterator[Pr
                 )
             refuse_changed_pins(earlier.manifest.pins.benchmark.identity(), suite.benchmark.identity())
             task_ids, trials = list(dict.fromkeys([*earlier.tasks, *task_ids])), max(trials, earlier.trials)
-        if first.setup.checked:
+        if first.spec.checked:
             check_disk(first.folder.path, len(task_ids) * trials * len(entrants))
         yield Programme(suite, await suite.describe(task_ids), trials)
 
@@ -69,49 +69,49 @@ async def this_box(box: LocalBox, suite: Suite, first_task: str, wait: bool) -> 
 class Night:
     """One run, or the runs of a comparison, which has a folder and rules of its own."""
 
-    setups: Sequence[Setup]
+    specs: Sequence[RunSpec]
     folders: Sequence[RunFolder]
-    contest: ContestFolder | None = None
-    rules: Contest | None = None
+    comparison: ComparisonFolder | None = None
+    rules: Comparison | None = None
 
     @classmethod
-    def new(cls, setups: Sequence[Setup], out: str | None, until_decided: bool, margin: float) -> "Night":
-        path = new_folder(setups, out)
-        if len(setups) == 1:
-            return cls(setups, [RunFolder(path)])
-        rules = Contest(
-            profiles=tuple(setup.agent.name for setup in setups), until_decided=until_decided, margin=margin
+    def new(cls, specs: Sequence[RunSpec], out: str | None, until_decided: bool, margin: float) -> "Night":
+        path = new_folder(specs, out)
+        if len(specs) == 1:
+            return cls(specs, [RunFolder(path)])
+        rules = Comparison(
+            profiles=tuple(spec.agent.name for spec in specs), until_decided=until_decided, margin=margin
         )
-        return cls(setups, ContestFolder(path).runs(rules), ContestFolder(path), rules)
+        return cls(specs, ComparisonFolder(path).runs(rules), ComparisonFolder(path), rules)
 
     @classmethod
     def resumed(cls, reference: str, typed: Json, weights: str | None, checked: bool) -> tuple["Night", bool]:
         """Also whether it would play nothing, so that no model need be loaded."""
-        contest, folders = ContestFolder.find(reference), find_runs([reference])
-        if contest and weights:
+        comparison, folders = ComparisonFolder.find(reference), find_runs([reference])
+        if comparison and weights:
             raise BadInput("--weights is one profile's. In a comparison, set `weights` in each profile's file.")
         runs = [folder.read() for folder in folders]
-        setups = [resumed_setup(run, typed, weights, checked) for run in runs]
-        night, options = cls(setups, folders, contest, contest.read() if contest else None), setups[0].options
+        specs = [resumed_spec(run, typed, weights, checked) for run in runs]
+        night, options = cls(specs, folders, comparison, comparison.read() if comparison else None), specs[0].options
         wanted = choose_tasks(runs[0].manifest.catalogue, options)
         adds = any(
             (options.trials or 1) > run.trials or any(task.id not in run.tasks for task in wanted) for run in runs
         )
         due = any(
-            has_work(each, setups[0].task_timeout) for run in night.still_in(runs) for each in run.episodes.values()
+            has_work(each, specs[0].task_timeout) for run in night.still_in(runs) for each in run.episodes.values()
         )
         return night, not adds and not due
 
     def still_in(self, runs: Sequence[Run]) -> Sequence[Run]:
         if self.rules and self.rules.until_decided:
-            return undecided(runs, self.rules.margin, len(self.folders), self.setups[0].task_timeout)
+            return undecided(runs, self.rules.margin, len(self.folders), self.specs[0].task_timeout)
         return runs
 
     async def play(self, entrants: Sequence[Entrant], deadline: float | None, wait: bool, cluster: str | None) -> None:
         box = None if cluster else LocalBox([entrant.seating() for entrant in entrants])
         async with AsyncExitStack() as stack:
-            if self.contest:
-                stack.callback(self.contest.remove_if_empty)
+            if self.comparison:
+                stack.callback(self.comparison.remove_if_empty)
             plan = await stack.enter_async_context(programme(entrants, wait))
             if box:
                 boxes: Sequence[Box] = [
@@ -125,5 +125,5 @@ class Night:
             await Rota(entrants, plan, deadline, self.still_in, self._keep_rules).run(boxes)
 
     def _keep_rules(self) -> None:
-        if self.contest and self.rules:
-            self.contest.write(self.rules)
+        if self.comparison and self.rules:
+            self.comparison.write(self.rules)

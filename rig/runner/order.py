@@ -3,10 +3,10 @@
 import random
 from collections.abc import Sequence
 
-from rig.protocol.episode import Task
-from rig.protocol.errors import BadInput, choices
-from rig.protocol.profile import RunOptions
-from rig.protocol.record import digest
+from rig.schema.episode import Task
+from rig.schema.errors import BadInput, choices
+from rig.schema.profile import RunOptions
+from rig.schema.record import digest
 
 
 def choose_tasks(catalogue: Sequence[Task], options: RunOptions) -> list[Task]:

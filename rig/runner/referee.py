@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from rig.analysis.limits import is_spent
-from rig.protocol.chat import Call, Message, Reply, Request
-from rig.protocol.episode import Episode, EpisodeOver, Grade, Key, Limit, Outcome, as_message
-from rig.protocol.events import Called, Ended, Event, Noted, Restarted, Started
-from rig.protocol.hardware import Sample
-from rig.protocol.profile import RunOptions
-from rig.protocol.units import duration
 from rig.runner.caller import Caller
 from rig.runner.faults import raise_for_fault
-from rig.runner.loops import LoopGuard
 from rig.runner.order import trial_seed
+from rig.runner.repetition import RepetitionGuard
+from rig.schema.chat import Call, Message, Reply, Request
+from rig.schema.episode import Episode, EpisodeOver, Grade, Key, Limit, Outcome, as_message
+from rig.schema.events import Ended, Event, MessageEvent, ModelCallEvent, Restarted, Started
+from rig.schema.hardware import Sample
+from rig.schema.profile import RunOptions
+from rig.schema.units import duration
 from rig.servers.server import ServerDown
 from rig.servers.stream import Stream
 from rig.suites.base import Suite
@@ -65,9 +65,9 @@ class _Referee:
     def _begin(self, journalled: list[Message | Call], charged: float) -> None:
         self._replay, self._charged, self._turns = deque(journalled), charged, 0
         self._conversation: list[Message] = []
-        self._loops, self._is_whole = LoopGuard(), False
+        self._loops, self._is_whole = RepetitionGuard(), False
 
-    def _record(self, kind: type[Started | Noted | Called | Restarted | Ended], **fields: Any) -> None:
+    def _record(self, kind: type[Started | MessageEvent | ModelCallEvent | Restarted | Ended], **fields: Any) -> None:
         self._table.recorder.record(kind(at=now(), task=self._episode.task, trial=self._episode.trial, **fields))
 
     def _open_span(self) -> None:
@@ -121,7 +121,7 @@ class _Referee:
 
     def _note(self, message: Message) -> None:
         if not self._replay:
-            self._record(Noted, message=message)
+            self._record(MessageEvent, message=message)
         elif self._replay.popleft() != message:
             raise _Diverged(f"message {len(self._conversation) + 1} differs from the journal's")
         self._conversation.append(message)
@@ -156,7 +156,7 @@ class _Referee:
 
         def keep(call: Call, charged: float) -> None:
             self._charged += charged
-            self._record(Called, call=call, charged_seconds=charged)
+            self._record(ModelCallEvent, call=call, charged_seconds=charged)
 
         def watch(stream: Stream) -> None:
             self._table.recorder.streaming(self._episode.key, request.role, stream)

@@ -12,14 +12,14 @@ from contextlib import suppress
 
 from rig.analysis.budget import PLAY_PER_LOAD
 from rig.analysis.limits import next_limit
-from rig.protocol.episode import Key, Outcome
-from rig.protocol.errors import RigError
-from rig.protocol.events import Sitting
-from rig.protocol.hardware import Machine
-from rig.protocol.run import Run
 from rig.runner.box import Box
 from rig.runner.entrant import Entrant, Programme
 from rig.runner.schedule import Schedule, has_work
+from rig.schema.episode import Key, Outcome
+from rig.schema.errors import RigError
+from rig.schema.events import ServersStarted
+from rig.schema.hardware import Machine
+from rig.schema.run import Run
 from rig.system.tasks import together
 
 log = logging.getLogger(__name__)
@@ -71,12 +71,12 @@ class Rota:
     async def _arrives_in_time(self, shift: "Shift") -> bool:
         """A box that is still downloading when the others have finished is not waited for."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(None) as patience:
-                self._arriving.add(patience)
+            async with asyncio.timeout(None) as timeout:
+                self._arriving.add(timeout)
                 try:
                     await shift.arrive()
                 finally:
-                    self._arriving.discard(patience)
+                    self._arriving.discard(timeout)
                 return True
         return False
 
@@ -84,7 +84,7 @@ class Rota:
         if self._schedule is None:
             self._on_open()
             self._drop_the_decided()
-            self._schedule = Schedule(lambda: [each.run for each in self.active], self.entrants[0].setup.task_timeout)
+            self._schedule = Schedule(lambda: [each.run for each in self.active], self.entrants[0].spec.task_timeout)
             self._schedule.add(self.entrants[0].run.episodes)
 
     def _drop_the_decided(self) -> None:
@@ -100,8 +100,8 @@ class Rota:
                 break
             self._changed.clear()
             await self._changed.wait()
-        for patience in self._arriving:
-            patience.reschedule(0)
+        for timeout in self._arriving:
+            timeout.reschedule(0)
         self._arriving.clear()
         self._changed.set()
         return False
@@ -136,9 +136,9 @@ class Rota:
         return True
 
 
-def _loading(sitting: Sitting) -> float:
+def _loading(start: ServersStarted) -> float:
     """An attached server is always loaded, so such profiles change after every episode."""
-    return sitting.load_seconds if sitting.server_commands or sitting.swaps else 0
+    return start.load_seconds if start.server_commands or start.swaps else 0
 
 
 class Shift:
@@ -147,7 +147,7 @@ class Shift:
     def __init__(self, rota: Rota, box: Box) -> None:
         self._rota, self.box = rota, box
         self.held: list[Key] = []
-        self._sittings: dict[Entrant, Sitting] = {}
+        self._sittings: dict[Entrant, ServersStarted] = {}
         self._up: Entrant | None = None
         self._loading = self._playing = 0.0
         self._server_errors = 0
@@ -163,12 +163,12 @@ class Shift:
         }
         for entrant in rota.entrants:
             entrant.admit(rota.plan, arrivals[entrant], rota.deadline)
-            self._note(entrant, arrivals[entrant].sitting)
+            self._note(entrant, arrivals[entrant].start)
         await self._begin(rota.entrants[0])
 
-    def _note(self, entrant: Entrant, sitting: Sitting) -> None:
-        self._sittings[entrant] = sitting
-        self._loading += _loading(sitting)
+    def _note(self, entrant: Entrant, start: ServersStarted) -> None:
+        self._sittings[entrant] = start
+        self._loading += _loading(start)
 
     async def _begin(self, entrant: Entrant) -> None:
         self._up, self._speeds = entrant, entrant.known_speeds(self._sittings[entrant])
@@ -196,7 +196,7 @@ class Shift:
 
     def _is_long_enough(self, led: float, followers: Sequence[Entrant]) -> bool:
         first, deadline = self._rota.entrants[0], self._rota.deadline
-        if len(self.held) < first.setup.options.concurrency:
+        if len(self.held) < first.spec.options.concurrency:
             return False
         loads = sum(_loading(self._sittings[each]) for each in followers)
         playing = self._playing + led * (1 + FOLLOWER_PACE * len(followers))
@@ -212,11 +212,11 @@ class Shift:
         if entrant is not self._up:
             arrival = await self.box.bring_up(self._rota.entrants.index(entrant))
             entrant.admit(self._rota.plan, arrival, self._rota.deadline)
-            self._note(entrant, arrival.sitting)
+            self._note(entrant, arrival.start)
             await self._begin(entrant)
 
     def _is_due(self, entrant: Entrant, key: Key) -> bool:
-        return has_work(entrant.run.episodes[key], entrant.setup.task_timeout)
+        return has_work(entrant.run.episodes[key], entrant.spec.task_timeout)
 
     async def play(self, entrant: Entrant, keys: Iterator[Key], release: bool = False) -> None:
         began, pace = time.monotonic(), entrant.pace(self._sittings[entrant].machine)
@@ -240,5 +240,5 @@ class Shift:
                 if release:
                     self._rota.release(self, key)
 
-        await together(seat() for _ in range(entrant.setup.options.concurrency))
+        await together(seat() for _ in range(entrant.spec.options.concurrency))
         self._playing += time.monotonic() - began

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable, Sequence
 
 from rig.analysis.limits import has_work as has_work
 from rig.analysis.limits import is_evidence, measured_limit
-from rig.protocol.episode import Episode, Key, Limit, Outcome
-from rig.protocol.hardware import Speeds
-from rig.protocol.run import Run
+from rig.schema.episode import Episode, Key, Limit, Outcome
+from rig.schema.hardware import Speeds
+from rig.schema.run import Run
 
 RECENT_EPISODES = 200
 
 
-class Pace:
+class TimeLimits:
     """The limits of one series on one kind of hardware."""
 
     def __init__(self, history: Iterable[Episode], max_tokens: int, task_timeout: float | None) -> None:

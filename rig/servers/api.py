@@ -14,10 +14,10 @@ import httpx
 from pydantic_core import from_json, to_json
 from socksio import SOCKSError
 
-from rig.protocol.errors import BadInput
-from rig.protocol.pins import Effective
-from rig.protocol.profile import Profile
-from rig.protocol.record import Json
+from rig.schema.errors import BadInput
+from rig.schema.pins import ServerInfo
+from rig.schema.profile import Profile
+from rig.schema.record import Json
 from rig.servers.backoff import OUTAGE_SECONDS
 from rig.servers.bodies import MAX_DOCUMENT_BYTES, read_at_most
 from rig.servers.redaction import Redactor
@@ -148,7 +148,7 @@ class Api:
         response = await self.get("/metrics")
         return re.findall(pattern, response.text, re.MULTILINE) if response else []
 
-    async def reveal(self, model: str | None) -> Effective:
+    async def reveal(self, model: str | None) -> ServerInfo:
         if model:
             await self.find_route(model)
         for ask in (self._as_llama_cpp, self._as_vllm):
@@ -156,14 +156,14 @@ class Api:
                 found = await ask(model)
                 texts = {key: self.redacted(text) for key, text in found if isinstance(text, str) and self.has_secret()}
                 return found.model_copy(update={**texts, "swaps": self.swaps or None})
-        return Effective()
+        return ServerInfo()
 
-    async def _as_llama_cpp(self, _: str | None) -> Effective:
+    async def _as_llama_cpp(self, _: str | None) -> ServerInfo:
         props = await self.json("/props")
         settings, caps = props["default_generation_settings"], props.get("chat_template_caps")
         self.takes_parallel_calls = bool(caps and caps.get("supports_parallel_tool_calls"))
         build, _, commit = props.get("build_info", "").rpartition("-")
-        return Effective(
+        return ServerInfo(
             engine="llama.cpp",
             version=commit or None,
             # The number counts the commits that were fetched, so a shallow clone's is far too low.
@@ -176,12 +176,12 @@ class Api:
             default_sampling={key: value for key, value in settings.get("params", {}).items() if key in _SAMPLING},
         )
 
-    async def _as_vllm(self, model: str | None) -> Effective:
+    async def _as_vllm(self, model: str | None) -> ServerInfo:
         cards = (await self.json("/v1/models"))["data"] if self.swaps else await self.models()
         model = None if self.swaps else model  # behind llama-swap it has a name of its own
         card = {card["id"]: card for card in cards if card["owned_by"] == "vllm"}[model or cards[0]["id"]]
         cache = dict(re.findall(r'(\w+)="([^"]*)"', "".join(await self.metric(r"^vllm:cache_config_info\{(.*)\}"))))
-        return Effective(
+        return ServerInfo(
             engine="vllm",
             version=(await self.json("/version") or {}).get("version"),
             model=os.path.basename(card.get("root") or "") or None,

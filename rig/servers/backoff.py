@@ -10,7 +10,7 @@ from email.utils import mktime_tz, parsedate_tz
 
 import httpx
 
-from rig.protocol.units import duration
+from rig.schema.units import duration
 
 log = logging.getLogger(__name__)
 OUTAGE_SECONDS = 1800

@@ -8,7 +8,7 @@ from typing import cast
 import httpx
 from pydantic_core import from_json
 
-from rig.protocol.units import size
+from rig.schema.units import size
 
 MAX_DOCUMENT_BYTES = 16 * 2**20
 DONE = "[DONE]"

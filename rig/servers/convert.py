@@ -9,8 +9,8 @@ import numpy as np
 from gguf.utility import SafetensorsLocal
 from numpy.typing import NDArray
 
-from rig.protocol.errors import BadInput
-from rig.protocol.record import Json
+from rig.schema.errors import BadInput
+from rig.schema.record import Json
 
 SOURCE_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
 QUANTS = ("F32", "F16", "Q8_0", "Q5_0", "Q4_0")

@@ -5,8 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from rig.hardware.discovery import find_gpus
-from rig.protocol.errors import BadInput
-from rig.protocol.profile import Profile
+from rig.schema.errors import BadInput
+from rig.schema.profile import Profile
 from rig.servers.header import read_header
 from rig.system.places import user_path
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from rig.protocol.chat import FaultKind
+from rig.schema.chat import FaultKind
 
 UNAVAILABLE = (408, 429, 502, 503, 504, 529)
 _NOT_ABOUT_THE_PROMPT = (401, 402, 403, 404, 405, 407)

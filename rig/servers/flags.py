@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic_core import from_json, to_json
 
-from rig.protocol.record import Json, flattened
+from rig.schema.record import Json, flattened
 
 _FLAG = re.compile(r"--?[A-Za-z]\S*")
 

@@ -8,12 +8,12 @@ from pathlib import Path
 from rig.hardware.discovery import find_gpus
 from rig.hardware.gpu import Gpu
 from rig.hardware.host import cards_in_use, describe_machine
-from rig.protocol.chat import Role
-from rig.protocol.errors import RigError
-from rig.protocol.hardware import Machine
-from rig.protocol.pins import Lock
-from rig.protocol.profile import Profile
-from rig.protocol.record import digest
+from rig.schema.chat import Role
+from rig.schema.errors import RigError
+from rig.schema.hardware import Machine
+from rig.schema.pins import Lock
+from rig.schema.profile import Profile
+from rig.schema.record import digest
 from rig.servers.engines import engine_for
 from rig.servers.engines.launched import LaunchedEngine
 from rig.servers.footprint import Footprint, check_fit

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import psutil
 
 from rig.hardware.gpu import Gpu
-from rig.protocol.errors import RigError
-from rig.protocol.profile import Profile
-from rig.protocol.record import Json
-from rig.protocol.units import size
+from rig.schema.errors import RigError
+from rig.schema.profile import Profile
+from rig.schema.record import Json
+from rig.schema.units import size
 from rig.servers.flags import parse_flags
 from rig.servers.weights import Weights
 

@@ -7,7 +7,7 @@ so that a model's size in memory is known before it is downloaded.
 import struct
 from typing import IO, Any
 
-from rig.protocol.record import Json
+from rig.schema.record import Json
 
 _NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9

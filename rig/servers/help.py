@@ -6,8 +6,8 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from rig.hardware.devices import CONTAINER_PREFIXES, DRIVER_PREFIXES
-from rig.protocol.errors import RigError
-from rig.protocol.units import duration
+from rig.schema.errors import RigError
+from rig.schema.units import duration
 from rig.system import processes
 from rig.system.places import cache
 
@@ -47,14 +47,14 @@ class Help:
         return next((flag for flag, (_, text) in self._options.items() if f"(env: {variable})" in text), None)
 
 
-async def ask(command: Sequence[str], env: Mapping[str, str], patience: float = ASK_SECONDS) -> str:
+async def ask(command: Sequence[str], env: Mapping[str, str], timeout: float = ASK_SECONDS) -> str:
     """What a server's program prints, with the variables that the server itself would get."""
     env = processes.inherited(*DRIVER_PREFIXES, *CONTAINER_PREFIXES) | dict(env)
     try:
-        async with asyncio.timeout(patience):
+        async with asyncio.timeout(timeout):
             return (await processes.run(command, env, cache("empty")))[1]
     except TimeoutError:
         raise RigError(
-            f"{shlex.join(command)} did not answer in {duration(patience)}. Check that it does in a terminal, or allow"
+            f"{shlex.join(command)} did not answer in {duration(timeout)}. Check that it does in a terminal, or allow"
             " more time with --stall-timeout."
         ) from None

@@ -10,9 +10,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from rig.protocol.errors import BadInput, RigError
-from rig.protocol.record import Json, digest
-from rig.protocol.units import plural, size
+from rig.schema.errors import BadInput, RigError
+from rig.schema.record import Json, digest
+from rig.schema.units import plural, size
 from rig.servers.header import read_header
 from rig.system.claims import blocking_claim
 from rig.system.downloads import proxy_advice

@@ -14,8 +14,8 @@ import psutil
 from rig.hardware.devices import devices_for
 from rig.hardware.gpu import Gpu
 from rig.hardware.host import process_trees
-from rig.protocol.errors import RigError
-from rig.protocol.units import duration, size
+from rig.schema.errors import RigError
+from rig.schema.units import duration, size
 from rig.servers.api import Api
 from rig.servers.engines.launched import LaunchedEngine
 from rig.servers.footprint import free_memory
@@ -102,8 +102,8 @@ class LaunchedServer(Server):
 
     async def memory_is_back(self) -> None:
         """A driver gives memory back some seconds after its process has gone."""
-        patience = time.monotonic() + MEMORY_BACK_SECONDS
-        while self._free_before and time.monotonic() < patience:
+        give_up_at = time.monotonic() + MEMORY_BACK_SECONDS
+        while self._free_before and time.monotonic() < give_up_at:
             if (free_memory(self.gpus) or self._free_before) > self._free_before - max(2**28, self.weights.size // 20):
                 break
             await asyncio.sleep(0.2)
@@ -178,13 +178,13 @@ class LaunchedServer(Server):
         return cause
 
     async def _ailment(self) -> str | None:
-        patience = self._patience(FREE_SLOT_SECONDS)
+        give_up_at = self._give_up_at(FREE_SLOT_SECONDS)
         while self._child and self._child.status is None:
             with suppress(TimeoutError):
-                async with asyncio.timeout(max(2, patience - time.monotonic())):
+                async with asyncio.timeout(max(2, give_up_at - time.monotonic())):
                     if await self._is_healthy() and await self._slot_is_free():
                         return None
-            if time.monotonic() > patience:
+            if time.monotonic() > give_up_at:
                 return "it stopped answering, or kept its slot busy"
             await asyncio.sleep(0.6)  # llama-server cancels nothing while it is polled twice a second
         return f"it exited with status {self._child.status}" if self._child else "it was down"

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from rig.protocol.chat import Request
+from rig.schema.chat import Request
 
 _SMALLEST_CONTEXT = 256  # a count below this is not a full context
 _MOST_CHARACTERS_A_TOKEN = 7  # real conversations have 3 to 5

@@ -9,11 +9,11 @@ from pathlib import Path
 import httpx
 
 from rig.hardware.host import listener
-from rig.protocol.errors import BadInput, RigError, choices
-from rig.protocol.pins import Effective, Lock
-from rig.protocol.profile import Profile
-from rig.protocol.record import describe_changes
-from rig.protocol.units import duration
+from rig.schema.errors import BadInput, RigError, choices
+from rig.schema.pins import Lock, ServerInfo
+from rig.schema.profile import Profile
+from rig.schema.record import describe_changes
+from rig.schema.units import duration
 from rig.servers.api import Api, api_key
 from rig.servers.backoff import Backoff, Throttle, retry_after
 from rig.servers.engines.base import Engine
@@ -30,7 +30,7 @@ class ServerDown(RigError):
 
 class Server(ABC):
     api: Api
-    effective = Effective()
+    effective = ServerInfo()
     weight_hashes: tuple[str, ...] | None = None
     command: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()  # from its load
@@ -92,7 +92,7 @@ class Server(ABC):
     async def confirm_unchanged(self) -> None:
         """Raises ServerDown unless the server still runs what it ran at first."""
 
-    def _refuse_change(self, found: Effective) -> None:
+    def _refuse_change(self, found: ServerInfo) -> None:
         if changes := describe_changes(self.effective.model_dump(), found.model_dump()):
             raise ServerDown(f"The server of '{self.profile.name}' has changed:\n{changes}\nRestore it.")
 
@@ -111,7 +111,7 @@ class Server(ABC):
         self._tokenizer_tries = self._tokenizer_tries - 1 if count is None else math.inf
         return count
 
-    def _patience(self, seconds: float) -> float:
+    def _give_up_at(self, seconds: float) -> float:
         return time.monotonic() + min(seconds, self.stall_timeout or seconds)
 
     async def _slot_is_free(self) -> bool:

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from rig.protocol.chat import CountedBy, Fault, Meter, Reply, ToolCall
+from rig.schema.chat import CallMetrics, CountedBy, Fault, Reply, ToolCall
 from rig.servers.chunks import CallPiece, Chunk, Delta, Details, Function, Metrics, Timings, Usage
 from rig.servers.errors import ErrorReply
 
@@ -145,7 +145,7 @@ class Stream:
             finish_reason=self.finish_reason,
         )
 
-    def meter(self, omits_zero_cached: bool = False) -> Meter:
+    def meter(self, omits_zero_cached: bool = False) -> CallMetrics:
         usage, timings = self._usage, self._timings
         cached = _first((usage.prompt_tokens_details or Details()).cached_tokens, timings.cache_n)
         if cached is None and omits_zero_cached and usage.prompt_tokens:
@@ -172,7 +172,7 @@ class Stream:
             )  # some APIs count thinking that they hide
             steps = streamed * (self.pieces - 1) / self.pieces if streamed > 0 and self._is_paced(streamed) else None
         decode_seconds = decode_ms / 1000 if decode_ms is not None else self._last - self._first
-        return Meter(
+        return CallMetrics(
             seconds=_rounded(time.monotonic() - self.began),
             first_token_seconds=_rounded(first_token),
             thinking_seconds=_rounded(self._thought_until - self._first if self._reasoning else None),
@@ -190,7 +190,7 @@ class Stream:
         )
 
     def counted_by_chunks(self) -> dict[str, Any]:
-        """Meter fields for a server that reports no usage, and is known to send a chunk for each token."""
+        """The metrics for a server that reports no usage, and is known to send a chunk for each token."""
         timed = {"decode_tokens": self.pieces - 1, "decode_seconds": _rounded(self._last - self._first)}
         return {
             "completion_tokens": self.pieces,

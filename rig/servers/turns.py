@@ -1,7 +1,7 @@
 """Rewrites a history for a chat template that rejects several tool calls in one turn."""
 
-from rig.protocol.chat import Request
-from rig.protocol.record import Json
+from rig.schema.chat import Request
+from rig.schema.record import Json
 
 
 def one_call_a_turn(request: Request) -> Request:

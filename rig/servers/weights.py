@@ -8,9 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from rig.protocol.errors import BadInput, RigError, choices
-from rig.protocol.profile import Profile
-from rig.protocol.record import Json, digest
+from rig.schema.errors import BadInput, RigError, choices
+from rig.schema.profile import Profile
+from rig.schema.record import Json, digest
 from rig.servers.header import read_header
 from rig.servers.hub import Repository
 from rig.system.files import remembered_sha256, replacing, write_text

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
-from rig.protocol.errors import RigError
-from rig.protocol.events import Called, Event, Noted
+from rig.schema.errors import RigError
+from rig.schema.events import Event, MessageEvent, ModelCallEvent
 
 _SEQ, _NUMBERS = b'"seq":', re.compile(rb"\s*\[(\d{1,12}),\s*(\d{1,12})\]")
 # Where an event begins inside a damaged line. The verdicts within a `regraded` event are not such places.
@@ -42,7 +42,7 @@ def _events() -> TypeAdapter[Event]:
 
 
 def encode(event: Event, seq: Seq) -> bytes:
-    text = event.model_dump_json(exclude_none=isinstance(event, Noted | Called)).encode()
+    text = event.model_dump_json(exclude_none=isinstance(event, MessageEvent | ModelCallEvent)).encode()
     return b"%s,%s[%d,%d]}" % (text[:-1], _SEQ, *seq)
 
 

@@ -13,12 +13,12 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from rig.protocol.episode import Episode
-from rig.protocol.errors import BadInput, RigError, choices
-from rig.protocol.events import Called, Event, Noted, Regraded, Restarted, Started
-from rig.protocol.hardware import Sample
-from rig.protocol.record import Json
-from rig.protocol.run import DAMAGED, Manifest, Run
+from rig.schema.episode import Episode
+from rig.schema.errors import BadInput, RigError, choices
+from rig.schema.events import Event, MessageEvent, ModelCallEvent, Regraded, Restarted, Started
+from rig.schema.hardware import Sample
+from rig.schema.record import Json
+from rig.schema.run import DAMAGED, Manifest, Run
 from rig.store.encoding import NewerRig, decode, encode, refuse_if_newer
 from rig.store.folding import conversations, fold, fold_all
 from rig.store.integrity import Integrity
@@ -138,11 +138,11 @@ class RunFolder:
 
     def read(self, calls: bool = True) -> Run:
         """Without `calls` it is quicker, and has outcomes and times but no counts."""
-        return self._read(() if calls else (Called, Noted))[0]
+        return self._read(() if calls else (ModelCallEvent, MessageEvent))[0]
 
     def as_played(self) -> Run:
         """With the outcomes from before any re-scoring, and no counts."""
-        return self._read((Called, Noted, Regraded))[0]
+        return self._read((ModelCallEvent, MessageEvent, Regraded))[0]
 
     def _read(self, without: tuple[type[Event], ...] = ()) -> tuple[Run, Integrity]:
         run = Run(str(self.path), self.manifest())
@@ -190,7 +190,7 @@ class Journal:
     def append(self, event: Event, durable: bool = True) -> None:
         """Without adding it to `run`: for a writer of many events, who will read the folder afterwards."""
         # What costs nothing to play again needs no wait for the disk.
-        durable = durable and not isinstance(event, Noted | Started)
+        durable = durable and not isinstance(event, MessageEvent | Started)
         seq = self._integrity.next_seq(event)
         try:
             self._events.append(encode(event, seq), durable)

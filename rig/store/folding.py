@@ -4,25 +4,25 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from rig.protocol.chat import Call, Message, Role
-from rig.protocol.episode import Episode, Key, Outcome, Span
-from rig.protocol.events import (
-    Called,
+from rig.schema.chat import Call, Message, Role
+from rig.schema.episode import Episode, Key, Outcome, Span
+from rig.schema.events import (
     Ended,
     Event,
-    Noted,
+    MessageEvent,
+    ModelCallEvent,
     Planned,
     Regraded,
     Restarted,
     ServerRestarted,
-    Sitting,
+    ServersStarted,
     Started,
 )
-from rig.protocol.record import digest
-from rig.protocol.run import Run
-from rig.protocol.tally import Tally
+from rig.schema.record import digest
+from rig.schema.run import Run
+from rig.schema.totals import UsageTotals
 
-Progress = Noted | Called
+Progress = MessageEvent | ModelCallEvent
 
 
 def fold_all(run: Run, events: Iterable[Event]) -> None:
@@ -41,8 +41,8 @@ def fold_all(run: Run, events: Iterable[Event]) -> None:
 
 def fold(run: Run, event: Event) -> None:
     match event:
-        case Sitting():
-            run.sittings.append(event)
+        case ServersStarted():
+            run.starts.append(event)
         case ServerRestarted():
             run.server_restarts.append(event)
         case Planned():
@@ -57,7 +57,7 @@ def fold(run: Run, event: Event) -> None:
             for verdict in event.verdicts:
                 before = run.episodes[verdict.task, verdict.trial]
                 _put(run, replace(_judged(before, verdict), earlier_rewards=(*before.earlier_rewards, before.reward)))
-        case Noted() | Called():
+        case MessageEvent() | ModelCallEvent():
             _put(run, _stepped(run.episodes[event.task, event.trial], [event]))
         case _:
             _put(run, _advanced(run.episodes[event.task, event.trial], event))
@@ -71,7 +71,7 @@ def conversations(run: Run, events: Iterable[Event]) -> Iterator[Episode]:
         match event:
             case Started():
                 steps.setdefault((event.task, event.trial), [])
-            case Noted() | Called():
+            case MessageEvent() | ModelCallEvent():
                 steps.setdefault((event.task, event.trial), []).append(_step(event))
             case Restarted():
                 steps[event.task, event.trial] = []
@@ -89,7 +89,7 @@ def _put(run: Run, episode: Episode) -> None:
 
 
 def _step(event: Progress) -> Message | Call:
-    return event.message if isinstance(event, Noted) else event.call
+    return event.message if isinstance(event, MessageEvent) else event.call
 
 
 def _until(episode: Episode, at: float) -> tuple[Span, ...]:
@@ -97,21 +97,22 @@ def _until(episode: Episode, at: float) -> tuple[Span, ...]:
 
 
 def _stepped(episode: Episode, events: Sequence[Progress]) -> Episode:
-    called = [event for event in events if isinstance(event, Called)]
+    called = [event for event in events if isinstance(event, ModelCallEvent)]
     prompts = {
         step.role: step.meter.prompt_tokens for step in episode.steps if isinstance(step, Call) and not step.fault
     }
-    added: dict[Role, list[Tally]] = defaultdict(list)
+    added: dict[Role, list[UsageTotals]] = defaultdict(list)
     charged = episode.charged_seconds
     for event in called:
         call, charged = event.call, charged + event.charged_seconds
-        added[call.role].append(Tally.of(call, prompts.get(call.role)))
+        added[call.role].append(UsageTotals.of(call, prompts.get(call.role)))
         prompts |= {} if call.fault else {call.role: call.meter.prompt_tokens}
     return replace(
         episode,
         spans=_until(episode, events[-1].at),
         steps=(*episode.steps, *map(_step, events)),
-        tallies=episode.tallies | {role: Tally.sum([episode.tally(role), *each]) for role, each in added.items()},
+        role_totals=episode.role_totals
+        | {role: UsageTotals.sum([episode.totals(role), *each]) for role, each in added.items()},
         charged_seconds=charged,
         turns=episode.turns + sum(event.call.role != "judge" and event.call.is_answer for event in called),
     )

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
 
-from rig.protocol.episode import Key, Outcome
-from rig.protocol.events import Ended, EpisodeEvent, Event, Planned, Regraded, Restarted, Sitting, Started
-from rig.protocol.run import DAMAGED, Manifest
+from rig.schema.episode import Key, Outcome
+from rig.schema.events import Ended, EpisodeEvent, Event, Planned, Regraded, Restarted, ServersStarted, Started
+from rig.schema.run import DAMAGED, Manifest
 from rig.store.encoding import Line, Seq
 
 MAX_TRIALS = 1000
@@ -28,7 +28,7 @@ class Integrity:
         self._tasks: dict[str, None] = {}
         self._trials = 0
         self._last_at: dict[Key, float] = {}
-        self._playing: set[Key] = set()  # started in this sitting, and not ended
+        self._playing: set[Key] = set()  # started since the servers last came up, and not ended
         self._unfinished: set[Key] = set()  # those, and the ones that a stop interrupted
         self._suspects: set[Key] = set()  # unfinished at a gap; an episode's next line tells whether it lost one
         self._unstarted: list[Key] = []  # at the last gap, which may have held all their lines
@@ -117,7 +117,7 @@ class Integrity:
         if isinstance(event, Planned):
             self._tasks |= dict.fromkeys(task.id for task in event.tasks)
             self._trials = max(self._trials, event.trials)
-        elif isinstance(event, Sitting):
+        elif isinstance(event, ServersStarted):
             self._playing.clear()
         elif isinstance(event, Regraded):
             sound = [each for each in event.verdicts if self._is_planned(each)]

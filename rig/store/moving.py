@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from rig.protocol.record import Record
-from rig.protocol.run import Run
+from rig.schema.record import Record
+from rig.schema.run import Run
 
 R = TypeVar("R", bound=Record)
 _PATHS = ("suite", "tools", "tau2", "source", "weights", "template", "binary")

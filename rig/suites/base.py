@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Protocol
 
-from rig.protocol.chat import Message, Reply, Request
-from rig.protocol.episode import Grade, Task
-from rig.protocol.pins import Benchmark
+from rig.schema.chat import Message, Reply, Request
+from rig.schema.episode import Grade, Task
+from rig.schema.pins import Benchmark
 
 # Returns a reply that has text or well-formed tool calls, or raises EpisodeOver.
 Ask = Callable[[Request], Awaitable[Reply]]

@@ -3,8 +3,8 @@
 from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 
-from rig.protocol.errors import BadInput
-from rig.protocol.profile import RunOptions
+from rig.schema.errors import BadInput
+from rig.schema.profile import RunOptions
 from rig.suites.base import Suite
 from rig.suites.tau2.suite import open_tau2
 from rig.suites.trace.loading import load
@@ -12,7 +12,7 @@ from rig.suites.trace.suite import TraceSuite
 
 
 def open_suite(
-    options: RunOptions, log: Path, patience: float, rescoring: bool = False
+    options: RunOptions, log: Path, timeout: float, rescoring: bool = False
 ) -> AbstractAsyncContextManager[Suite]:
     """`patience` is how long a suite's own work may take before it counts as hung."""
     if options.suite:
@@ -20,5 +20,5 @@ def open_suite(
     if options.tools:
         raise BadInput("--tools goes with a file in the public tool-selection format. Name it with --suite PATH.")
     if options.domain:
-        return open_tau2(options, log, patience, lenient=rescoring)
+        return open_tau2(options, log, timeout, lenient=rescoring)
     raise BadInput("Name what to run, like --domain airline or --suite tooltrap.")

@@ -14,7 +14,7 @@ from itertools import count
 from pathlib import Path
 from typing import TextIO
 
-from rig.protocol.errors import RigError
+from rig.schema.errors import RigError
 from rig.system.places import user_path
 
 log = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ import logging
 import os
 from pathlib import Path
 
-from rig.protocol.errors import RigError
+from rig.schema.errors import RigError
 
 _PROXY_SCHEMES = ("http", "https", "socks5", "socks5h")
 

@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 
-from rig.protocol.errors import RigError
-from rig.protocol.record import digest
+from rig.schema.errors import RigError
+from rig.schema.record import digest
 from rig.system import processes
 from rig.system.claims import claim
 from rig.system.downloads import proxy_advice

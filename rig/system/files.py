@@ -12,9 +12,9 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from rig.protocol.errors import BadInput, choices
-from rig.protocol.record import Json, digest
-from rig.protocol.units import size
+from rig.schema.errors import BadInput, choices
+from rig.schema.record import Json, digest
+from rig.schema.units import size
 from rig.system.places import cache
 from rig.system.progress import Progress
 

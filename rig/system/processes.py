@@ -63,14 +63,14 @@ class Child:
         try:
             # The watchdog keeps the group's id taken, so these signals cannot reach a stranger.
             self._signal(signal.SIGTERM)
-            patience = time.monotonic() + GRACE_SECONDS
-            while self.status is None and time.monotonic() < patience:
+            give_up_at = time.monotonic() + GRACE_SECONDS
+            while self.status is None and time.monotonic() < give_up_at:
                 await asyncio.sleep(0.005)
         finally:
             self._signal(signal.SIGKILL)
             self._process.stdin.close()
-        patience = time.monotonic() + EXIT_SECONDS
-        while (self.status is None or self._group_lives()) and time.monotonic() < patience:
+        give_up_at = time.monotonic() + EXIT_SECONDS
+        while (self.status is None or self._group_lives()) and time.monotonic() < give_up_at:
             await asyncio.sleep(0.01)
 
     def _signal(self, number: int) -> None:

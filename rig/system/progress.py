@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from rig.protocol.units import duration, plain, size
+from rig.schema.units import duration, plain, size
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

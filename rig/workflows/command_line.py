@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise, takewhile
 from pathlib import Path
 
-from rig.protocol.errors import BadInput
+from rig.schema.errors import BadInput
 from rig.servers.flags import Flag, parse_flags
 
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=.*", re.DOTALL)

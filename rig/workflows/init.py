@@ -11,9 +11,9 @@ from pathlib import Path
 
 from rig.hardware.discovery import find_gpus
 from rig.profiles.secrets import holds_secret
-from rig.protocol.errors import BadInput, RigError, choices
-from rig.protocol.profile import Profile
-from rig.protocol.record import Json, flattened
+from rig.schema.errors import BadInput, RigError, choices
+from rig.schema.profile import Profile
+from rig.schema.record import Json, flattened
 from rig.servers.api import Api, api_key
 from rig.servers.defaults import default_context, trained_context
 from rig.servers.engines import ENGINES, engine_for

@@ -8,12 +8,12 @@ from rig.analysis.costs import Prices
 from rig.analysis.pairing import Pairing
 from rig.analysis.pooling import Side
 from rig.cli.reading import Runs
-from rig.protocol.chat import Fault, Reply, ToolCall
-from rig.protocol.episode import Episode, Outcome
-from rig.protocol.errors import BadInput
-from rig.protocol.hardware import GpuReading, Sample
-from rig.protocol.run import Run
 from rig.report.comparison import comparison_lines
+from rig.schema.chat import Fault, Reply, ToolCall
+from rig.schema.episode import Episode, Outcome
+from rig.schema.errors import BadInput
+from rig.schema.hardware import GpuReading, Sample
+from rig.schema.run import Run
 from tests.support import recordings
 from tests.support.runs import BOX, OUTCOMES, call, manifest, write_run
 

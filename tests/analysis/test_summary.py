@@ -2,8 +2,8 @@ import pytest
 
 from rig.analysis.intervals import pass_interval
 from rig.analysis.summary import summarise
-from rig.protocol.chat import Reply
-from rig.protocol.hardware import GpuReading, Sample
+from rig.schema.chat import Reply
+from rig.schema.hardware import GpuReading, Sample
 from tests.support.runs import call, write_run
 
 

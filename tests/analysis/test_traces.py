@@ -6,8 +6,8 @@ from sklearn.metrics import roc_auc_score
 
 from rig.analysis.facts import decisive_point, first_turns, trace_facts
 from rig.analysis.prediction import predictiveness
-from rig.protocol.chat import Message, ToolCall
-from rig.protocol.episode import Task
+from rig.schema.chat import Message, ToolCall
+from rig.schema.episode import Task
 from tests.support import recordings
 
 WRITES = {"cancel", "refund", "reboot"}

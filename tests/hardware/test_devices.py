@@ -10,10 +10,10 @@ from rig.hardware.devices import CONTAINER_PREFIXES, devices_for, driver_environ
 from rig.hardware.discovery import find_gpus
 from rig.hardware.host import describe_machine
 from rig.hardware.visibility import visible
-from rig.protocol.errors import BadInput
-from rig.protocol.hardware import GpuInfo, Machine
-from rig.protocol.profile import Profile
-from rig.report.checkup import box_lines
+from rig.report.doctor import box_lines
+from rig.schema.errors import BadInput
+from rig.schema.hardware import GpuInfo, Machine
+from rig.schema.profile import Profile
 from rig.servers.footprint import free_memory
 from rig.system.environments import config_home
 from rig.system.processes import inherited

@@ -7,7 +7,7 @@ import pytest
 
 from rig.hardware import amdgpu, discovery
 from rig.hardware.discovery import find_gpus
-from rig.protocol.hardware import GpuInfo, GpuReading
+from rig.schema.hardware import GpuInfo, GpuReading
 from tests.hardware.fake_gpus import (
     DGX_SPARK,
     GIB,

@@ -6,9 +6,9 @@ import pytest
 
 from rig.hardware.devices import devices_for
 from rig.hardware.discovery import find_gpus
-from rig.protocol.errors import RigError
-from rig.protocol.hardware import GpuInfo
-from rig.protocol.profile import Profile
+from rig.schema.errors import RigError
+from rig.schema.hardware import GpuInfo
+from rig.schema.profile import Profile
 from rig.servers.engines import engine_for, llama_cpp_builds
 from rig.servers.engines.llama_cpp_devices import (
     attention_warning,

@@ -8,11 +8,11 @@ from rig.hardware.devices import devices_for, driver_environment
 from rig.hardware.discovery import find_gpus
 from rig.hardware.host import cards_in_use
 from rig.hardware.monitor import Monitor
-from rig.protocol.chat import Request
-from rig.protocol.errors import RigError
-from rig.protocol.hardware import GpuReading, Speeds
-from rig.protocol.profile import Profile
 from rig.runner.caller import Caller
+from rig.schema.chat import Request
+from rig.schema.errors import RigError
+from rig.schema.hardware import GpuReading, Speeds
+from rig.schema.profile import Profile
 from rig.servers.fleet import Fleet, claiming
 from rig.servers.weights import Weights
 from rig.system.clock import now

@@ -1,7 +1,7 @@
 import pytest
 
 from rig.profiles.loading import available, load_profile
-from rig.protocol.errors import BadInput
+from rig.schema.errors import BadInput
 from rig.servers.engines import engine_for
 
 

@@ -8,9 +8,9 @@ import signal
 import pytest
 
 from rig.profiles.loading import load_profile
-from rig.protocol.chat import Request
-from rig.protocol.profile import Sampling
-from rig.servers.client import Exchange, Patience
+from rig.schema.chat import Request
+from rig.schema.profile import Sampling
+from rig.servers.attempt import Attempt, StallTimeouts
 from rig.servers.fleet import Fleet
 from tests.support.builds import pinned_server
 from tests.support.user import ROOT, eventually
@@ -40,8 +40,8 @@ def test_a_run_is_metered_pinned_and_leaves_no_process(rig, tiny):
     assert summary["unverified"]["agent"] == [] and summary["marks"] in ([], ["shared"])
     assert summary["agent"]["cached_tokens"] > 0.9 * summary["agent"]["prompt_tokens"] > 9000
     assert summary["agent"]["decode_tps"] > 0 and summary["hardware"]["peak_server_rss_bytes"] > 10 * 2**20
-    sitting = rig.journal(event="sitting")[0]
-    assert sitting["preflight"]["cache_survives"] and "127.0.0.1" in sitting["server_commands"]["model"]
+    start = rig.journal(event="sitting")[0]
+    assert start["preflight"]["cache_survives"] and "127.0.0.1" in start["server_commands"]["model"]
     assert "model loaded" in (rig.folder / "runs/a/server.log").read_text()
     assert json.loads((rig.folder / "pins/model.lock.json").read_text()) == summary["pins"]["agent"]
 
@@ -161,7 +161,7 @@ def test_reasoning_tokens_are_the_count_that_a_grammar_forces(rig, tiny, monkeyp
             grammar = "root ::= " + " ".join(f"<[{token}]>" for token in thought + rest)
             server.engine.adapt = lambda body: body | {"grammar": grammar}
             request = Request("agent", [{"role": "user", "content": "2 + 2?"}])
-            return len(thought), len(rest), await Exchange(server, request, Sampling(), 0).send(Patience(60, 60))
+            return len(thought), len(rest), await Attempt(server, request, Sampling(), 0).send(StallTimeouts(60, 60))
 
     thought, rest, call = asyncio.run(think(Fleet({"agent": load_profile("model")}, None)))
     assert (call.reply.reasoning, call.reply.content) == ("Two and two make four, so I say four", "Four.")
@@ -196,9 +196,9 @@ def test_a_comparison_swaps_real_servers_and_resumes(rig, tiny):
 def test_the_endpoint_example_attaches_to_a_running_server(rig, tiny):
     tiny("run.max_steps = 200\nrun.limit = 50")
     owner = rig.start(*RUN, "--no-preflight")  # only to have a server up
-    sitting = eventually(lambda: rig.journal(event="sitting"))[0]
+    start = eventually(lambda: rig.journal(event="sitting"))[0]
     owner.send_signal(signal.SIGSTOP)
-    command = sitting["server_commands"]["model"]
+    command = start["server_commands"]["model"]
     url = f"http://127.0.0.1:{command[command.index('--port') + 1]}"
     rig.write("profiles/mine.toml", f'extends = "endpoint"\nurl = "{url}"\nagent.max_tokens = 8\nuser.max_tokens = 8')
     summary = rig.run("--limit", "1", "--max-steps", "2", profile="mine", out="runs/b").json

@@ -6,8 +6,8 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from rig.cli.reading import Runs
-from rig.protocol.chat import Reply
-from rig.protocol.hardware import GpuReading, Sample
+from rig.schema.chat import Reply
+from rig.schema.hardware import GpuReading, Sample
 from tests.support.model_server import Says
 from tests.support.runs import call, write_run
 from tests.support.user import HARD, chat

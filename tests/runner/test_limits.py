@@ -5,12 +5,12 @@ from datetime import datetime
 import pytest
 
 from rig.analysis.limits import measured_limit, next_limit
-from rig.protocol.chat import Reply, ToolCall
-from rig.protocol.episode import Episode, EpisodeOver, Limit, Outcome
-from rig.protocol.errors import BadInput
-from rig.protocol.hardware import Speeds
 from rig.runner.deadline import parse_deadline
-from rig.runner.loops import LoopGuard
+from rig.runner.repetition import RepetitionGuard
+from rig.schema.chat import Reply, ToolCall
+from rig.schema.episode import Episode, EpisodeOver, Limit, Outcome
+from rig.schema.errors import BadInput
+from rig.schema.hardware import Speeds
 from tests.support.model_server import Says
 from tests.support.runs import call
 from tests.support.user import EASY, HARD, chat, fresh_words
@@ -89,7 +89,7 @@ def test_a_limit_is_doubled_until_the_allowance_is_used():
 
 
 def replies_until_stopped(replies):
-    guard = LoopGuard()
+    guard = RepetitionGuard()
     for count, reply in enumerate(itertools.islice(replies, 100), 1):
         guard.hear("agent", reply)
         try:

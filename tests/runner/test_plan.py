@@ -4,9 +4,9 @@ from datetime import datetime
 import pytest
 
 from rig.analysis.likeness import model_family, talks_alike
-from rig.protocol.errors import BadInput
-from rig.protocol.profile import Profile
 from rig.runner.deadline import parse_deadline
+from rig.schema.errors import BadInput
+from rig.schema.profile import Profile
 from tests.support.model_server import Says
 from tests.support.projects import calls_yes, write_suite
 from tests.support.runs import manifest

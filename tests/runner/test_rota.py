@@ -7,15 +7,15 @@ from types import SimpleNamespace
 import pytest
 
 from rig.analysis.summary import summarise
-from rig.protocol.episode import Grade, Outcome, Task
-from rig.protocol.errors import RigError
-from rig.protocol.events import Ended, Sitting, Started
-from rig.protocol.hardware import Speeds
-from rig.protocol.profile import Profile, RunOptions
 from rig.runner import rota
-from rig.runner.box import Arrival
+from rig.runner.box import LoadResult
 from rig.runner.entrant import Entrant, Programme
-from rig.runner.setup import Setup
+from rig.runner.spec import RunSpec
+from rig.schema.episode import Grade, Outcome, Task
+from rig.schema.errors import RigError
+from rig.schema.events import Ended, ServersStarted, Started
+from rig.schema.hardware import Speeds
+from rig.schema.profile import Profile, RunOptions
 from rig.store.folder import RunFolder
 from tests.support.runs import BOX, manifest
 
@@ -30,7 +30,7 @@ class SimulatedBox:
             await asyncio.Event().wait()
         self.night.now += self.night.load
         self.night.loading += self.night.load
-        sitting = Sitting(
+        start = ServersStarted(
             at=self.night.now,
             command=(),
             machine=self.machine,
@@ -39,7 +39,7 @@ class SimulatedBox:
             server_commands={"it": ()},
             node=self.name,
         )
-        return Arrival(manifest(str(place)).pins, sitting)
+        return LoadResult(manifest(str(place)).pins, start)
 
     async def begin(self, speeds):
         pass
@@ -67,11 +67,11 @@ def play(tmp_path, monkeypatch):
         monkeypatch.chdir(tmp_path)
         monkeypatch.setattr(rota, "time", SimpleNamespace(time=lambda: night.now, monotonic=lambda: night.now))
         watcher = SimpleNamespace(happened=lambda *_: None)
-        setups = [
-            Setup({role: Profile(name=str(place)) for role in ("agent", "user")}, RunOptions())
+        specs = [
+            RunSpec({role: Profile(name=str(place)) for role in ("agent", "user")}, RunOptions())
             for place in range(len(seconds))
         ]
-        night.entrants = [Entrant(setup, RunFolder(tmp_path / setup.agent.name), watcher) for setup in setups]
+        night.entrants = [Entrant(spec, RunFolder(tmp_path / spec.agent.name), watcher) for spec in specs]
         plan = Programme(SimpleNamespace(catalogue=[]), [Task(id=str(task)) for task in range(50)], 2)
         with suppress(TimeoutError):
             asyncio.run(rota.Rota(night.entrants, plan, deadline).run([SimulatedBox(night, **box) for box in boxes]))

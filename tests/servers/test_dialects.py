@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rig.protocol.chat import Reply, ToolCall
+from rig.schema.chat import Reply, ToolCall
 from rig.servers.backoff import retry_after
 from rig.servers.errors import ErrorReply, classify, smaller_caps
 from rig.servers.redaction import Redactor

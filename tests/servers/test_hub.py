@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from rig.protocol.errors import RigError
-from rig.protocol.record import digest
+from rig.schema.errors import RigError
+from rig.schema.record import digest
 from rig.system.downloads import download
 from tests.servers.test_weights import SHARDS, write_gguf
 from tests.support.builds import write_program
@@ -107,7 +107,7 @@ def test_only_what_that_cache_lacks_or_has_lost_is_downloaded(rig, hub):
 def test_a_whole_checkpoint_in_that_cache_needs_no_network(rig, hub):
     def fetch():
         code = (
-            "from rig.protocol.profile import Profile; from rig.servers.weights import find_checkpoint\n"
+            "from rig.schema.profile import Profile; from rig.servers.weights import find_checkpoint\n"
             "weights = find_checkpoint(Profile(name='p', model='us/big')); weights.fetch()\n"
             "print(*sorted(file.name for file in weights.path.iterdir() if file.exists()))"
         )

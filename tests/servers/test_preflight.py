@@ -4,8 +4,8 @@ from contextlib import nullcontext
 import pytest
 
 from rig.profiles.loading import load_profile
-from rig.protocol.pins import Effective
-from rig.protocol.profile import Profile
+from rig.schema.pins import ServerInfo
+from rig.schema.profile import Profile
 from rig.servers.engines import engine_for
 from rig.servers.engines.ggml import from_load_log
 from rig.servers.launched import LaunchedServer
@@ -201,7 +201,7 @@ llama_kv_cache: size =  768.00 MiB ( 32768 cells,  12 layers,  1/1 seqs), K ({})
 )
 def test_what_a_gpu_server_logs_is_held_against_the_profile(log, slots, says):
     server = LaunchedServer(engine_for(Profile(name="p", context=32768)), [], None)
-    server.effective = Effective(**from_load_log(log), slots=slots)
+    server.effective = ServerInfo(**from_load_log(log), slots=slots)
     if says:
         with pytest.raises(Refused, match=says):
             check_settings(server, needs_tools=True)
@@ -226,6 +226,6 @@ def test_what_a_gpu_server_logs_is_held_against_the_profile(log, slots, says):
 )
 def test_the_offload_is_refused_only_on_evidence(asked, found, is_refused):
     server = LaunchedServer(engine_for(Profile(name="p", context=32768, gpu_layers=asked)), [], None)
-    server.effective = Effective(**found)
+    server.effective = ServerInfo(**found)
     with pytest.raises(Refused, match="layers on a GPU") if is_refused else nullcontext():
         check_settings(server, needs_tools=True)

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rig.protocol.chat import Reply, Request
-from rig.protocol.profile import Profile, Sampling
-from rig.protocol.tally import Tally
-from rig.servers.client import Exchange, Patience
+from rig.schema.chat import Reply, Request
+from rig.schema.profile import Profile, Sampling
+from rig.schema.totals import UsageTotals
+from rig.servers.attempt import Attempt, StallTimeouts
 from rig.servers.engines import engine_for
 from rig.servers.server import AttachedServer
 from rig.servers.stream import Stream
@@ -30,7 +30,7 @@ def call(reply, pages=None, engine=None):
         await server.start(None)
         server.engine = engine or server.engine
         try:
-            return await Exchange(server, REQUEST, Sampling(), 0).send(Patience(30, 30)), server.effective
+            return await Attempt(server, REQUEST, Sampling(), 0).send(StallTimeouts(30, 30)), server.effective
         finally:
             await server.stop()
 
@@ -44,7 +44,7 @@ def call(reply, pages=None, engine=None):
 def test_llama_server_tool_call():
     made, _ = call(captured("llama_toolcall_stream"))
     assert [(each.name, each.parsed()) for each in made.reply.tool_calls] == [("get_user", {"user_id": "1"})]
-    meter, speeds = made.meter, Tally.of(made).speeds
+    meter, speeds = made.meter, UsageTotals.of(made).speeds
     assert (meter.prompt_tokens, meter.cached_tokens, meter.completion_tokens, meter.reasoning_tokens) == (
         192,
         171,
@@ -75,7 +75,7 @@ def test_vllm_is_timed_by_its_own_metrics_and_reveals_itself():
     metrics = Raw(200, 'vllm:cache_config_info{cache_dtype="fp8",enable_prefix_caching="True"} 1.0\n')
     pages = {"/v1/models": captured("vllm_models"), "/version": captured("vllm_version"), "/metrics": metrics}
     made, effective = call(captured("vllm_chat_stream_per_request_metrics"), pages)
-    speeds = Tally.of(made).speeds
+    speeds = UsageTotals.of(made).speeds
     assert (speeds.prefill_tps, speeds.decode_tps) == pytest.approx((427 / 0.294376, 3 / 0.054499))
     assert (effective.engine, effective.version, effective.context, effective.kv_type, effective.slots) == (
         "vllm",
@@ -105,7 +105,7 @@ def test_llama_cpp_python_is_counted_by_its_chunks():
         "stream",
         None,
     )
-    assert Tally.of(made).speeds.prefill_tps is None
+    assert UsageTotals.of(made).speeds.prefill_tps is None
 
 
 def test_llama_cpp_pythons_raw_text_is_parsed_as_the_profile_says():

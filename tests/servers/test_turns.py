@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rig.protocol.chat import Request
+from rig.schema.chat import Request
 from rig.servers.preflight.histories import answered, continued, made_up_call, says
 from rig.servers.turns import one_call_a_turn
 from tests.support.model_server import Raw

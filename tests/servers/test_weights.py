@@ -2,8 +2,8 @@ import gguf
 import pytest
 
 from rig.hardware.discovery import find_gpus
-from rig.protocol.errors import BadInput, RigError
-from rig.protocol.profile import Profile
+from rig.schema.errors import BadInput, RigError
+from rig.schema.profile import Profile
 from rig.servers.convert import finish
 from rig.servers.footprint import Footprint, check_fit
 from rig.servers.weights import Weights, find_gguf

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rig.protocol.events import Called, Ended, Planned, Started
-from rig.protocol.run import DAMAGED
+from rig.schema.events import Ended, ModelCallEvent, Planned, Started
+from rig.schema.run import DAMAGED
 from rig.store.folder import RunFolder
 from tests.support.model_server import Says
 from tests.support.projects import RUN, calls_yes, write_suite
@@ -98,7 +98,7 @@ def test_a_zeroed_block_never_shrinks_the_denominator_and_is_played_again(whole,
             key = {"at": 100, "task": task, "trial": trial}
             writing.record(Started(**key))
             if not writing.run.episodes[task, trial].steps:
-                writing.record(Called(**key, call=call(), charged_seconds=1))
+                writing.record(ModelCallEvent(**key, call=call(), charged_seconds=1))
             writing.record(Ended(**key, outcome="loop"))
     assert folder.read() == writing.run and journal.read_bytes().startswith(damaged)
     conversations = [(each.key, len(each.steps)) for each in folder.conversations(writing.run)]
@@ -112,7 +112,7 @@ def test_episodes_played_at_once_keep_their_verdicts_beside_a_damaged_one(tmp_pa
         journal.record(Planned(at=0, tasks=[{"id": task} for task in "abc"], trials=1))
         for kind, fields in (
             (Started, {}),
-            (Called, {"call": call(), "charged_seconds": 1}),
+            (ModelCallEvent, {"call": call(), "charged_seconds": 1}),
             (Ended, {"outcome": "loop"}),
         ):
             for key in keys:

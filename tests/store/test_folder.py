@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from rig.analysis.summary import summarise
 from rig.profiles.loading import load_profile
 from rig.profiles.locks import changes, read_lock
-from rig.protocol.errors import RigError
-from rig.protocol.events import Called, Ended, Started
-from rig.protocol.run import DAMAGED
+from rig.schema.errors import RigError
+from rig.schema.events import Ended, ModelCallEvent, Started
+from rig.schema.run import DAMAGED
 from rig.store.folder import RunFolder
 from tests.support.runs import call, write_run
 
@@ -57,7 +57,7 @@ def test_a_reply_and_a_verdict_are_on_the_disk_before_the_run_goes_on(tmp_path, 
     key = {"at": 50, "task": "1", "trial": 0}
     with folder.writing() as journal:
         journal.record(Started(**key))
-        for event in (Called(**key, call=call(), charged_seconds=1), Ended(**key, outcome="loop")):
+        for event in (ModelCallEvent(**key, call=call(), charged_seconds=1), Ended(**key, outcome="loop")):
             journal.record(event)
             assert synced[-1:] == [(folder.path / "journal.jsonl").stat().st_size]
 

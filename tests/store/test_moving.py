@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from rig.protocol.profile import Profile, RunOptions
-from rig.protocol.run import Run
+from rig.schema.profile import Profile, RunOptions
+from rig.schema.run import Run
 from rig.store.moving import relocated
 from tests.support.projects import RUN, calls_yes, write_suite
 from tests.support.runs import manifest

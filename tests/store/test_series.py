@@ -5,9 +5,9 @@ import shutil
 from pathlib import Path
 
 from rig.profiles.loading import load_profile
-from rig.protocol.pins import Effective, Lock
-from rig.protocol.profile import Profile, Sampling
-from rig.protocol.record import digest
+from rig.schema.pins import Lock, ServerInfo
+from rig.schema.profile import Profile, Sampling
+from rig.schema.record import digest
 from tests.support.model_server import ModelServer
 
 RELEASED = Path(__file__).parent / "format-1"
@@ -27,7 +27,7 @@ def test_the_released_profile_still_starts_runs_of_its_released_series(rig):
 
 
 def test_a_launched_profile_keeps_its_released_identity():
-    effective = Effective(engine="llama.cpp", version="3c585b3", context=32768, build="b9222")
+    effective = ServerInfo(engine="llama.cpp", version="3c585b3", context=32768, build="b9222")
     lock = Lock(profile="p", weights=("0",), settings=load_profile("qwen122b-q4").settings(), effective=effective)
     assert digest(lock.identity())[:16] == "14c530e54bcb63a9"
 
@@ -40,21 +40,21 @@ def test_a_later_field_counts_only_once_it_is_set():
         agent: LaterSampling = LaterSampling()
         pipeline: int = 1
 
-    class LaterEffective(Effective):
+    class LaterEffective(ServerInfo):
         compiler: str | None = None
 
     settings = Profile(name="p").settings()
     assert LaterProfile(name="p").settings() == settings
     assert LaterProfile(name="p", pipeline=2).settings() == settings | {"pipeline": 2}
     assert LaterProfile(name="p", agent={"penalty": 2}).settings()["agent"] == settings["agent"] | {"penalty": 2}
-    assert LaterEffective().identity() == Effective().identity() != LaterEffective(compiler="gcc").identity()
+    assert LaterEffective().identity() == ServerInfo().identity() != LaterEffective(compiler="gcc").identity()
 
 
 def test_a_fact_that_an_earlier_rig_did_not_record_is_not_held_against_its_lock():
     released = Lock.model_validate_json((RELEASED / "pins/model.lock.json").read_text())
     today = Lock.model_validate_json(released.model_dump_json())
-    found = released.model_copy(update={"effective": Effective(driver="radv", files=("0",))})
+    found = released.model_copy(update={"effective": ServerInfo(driver="radv", files=("0",))})
     assert found.as_known_to(released).identity() == released.identity()
     assert found.as_known_to(today).identity() != today.identity()
-    behind_a_router = released.model_copy(update={"effective": Effective(context=8192, swaps=True)})
+    behind_a_router = released.model_copy(update={"effective": ServerInfo(context=8192, swaps=True)})
     assert behind_a_router.as_known_to(released) == released != behind_a_router.as_known_to(today)

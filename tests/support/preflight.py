@@ -3,9 +3,9 @@
 import asyncio
 from dataclasses import replace
 
-from rig.protocol.chat import Request
-from rig.protocol.profile import Sampling
-from rig.servers.client import Patience
+from rig.schema.chat import Request
+from rig.schema.profile import Sampling
+from rig.servers.attempt import StallTimeouts
 from rig.servers.fleet import Fleet
 from rig.servers.preflight import Refused, check_settings, preflight
 from rig.servers.preflight.histories import answered, made_up_call, says
@@ -32,7 +32,7 @@ def verdicts(profile, folder, cases, openings=AIRLINE, **effective):
         fleet.profiles = dict.fromkeys(roles, changed)
         try:
             check_settings(fleet.by_role["agent"], needs_tools=True)
-            return " ".join((await preflight(fleet, openings, Patience(60, 60))).warnings)
+            return " ".join((await preflight(fleet, openings, StallTimeouts(60, 60))).warnings)
         except Refused as refusal:
             return str(refusal)
 

@@ -1,12 +1,12 @@
 """Run folders written directly, for tests of what reads them."""
 
-from rig.protocol.chat import Call, Meter, Reply
-from rig.protocol.episode import Grade, Outcome, Task
-from rig.protocol.events import Called, Ended, Planned, Sitting, Started
-from rig.protocol.hardware import Machine
-from rig.protocol.pins import Benchmark, Effective, Lock, Pins
-from rig.protocol.profile import Profile, RunOptions, Sampling
-from rig.protocol.run import Manifest
+from rig.schema.chat import Call, CallMetrics, Reply
+from rig.schema.episode import Grade, Outcome, Task
+from rig.schema.events import Ended, ModelCallEvent, Planned, ServersStarted, Started
+from rig.schema.hardware import Machine
+from rig.schema.pins import Benchmark, Lock, Pins, ServerInfo
+from rig.schema.profile import Profile, RunOptions, Sampling
+from rig.schema.run import Manifest
 from rig.store.folder import RunFolder
 
 BOX = Machine(system="Linux", cpu="a CPU", cores=8, memory_bytes=2**36)
@@ -26,7 +26,7 @@ def manifest(
     name="model", machine=BOX, data="1", created="2027-01-01", simulator=None, seed=300, temperature=0, probe=False
 ):
     def lock(model):
-        return Lock(profile=model, weights=(model,), settings={"quant": model}, effective=Effective())
+        return Lock(profile=model, weights=(model,), settings={"quant": model}, effective=ServerInfo())
 
     benchmark = Benchmark(suite="tau2", domain="airline", source="pin", engine="tau2", engine_hash="1", data_hash=data)
     pins = Pins(
@@ -52,7 +52,9 @@ def manifest(
 def call(reply=None, role="agent", **meter):
     counts = {"seconds": 10, "prompt_tokens": 1000, "cached_tokens": 0, "completion_tokens": 100, "reasoning_tokens": 0}
     timed = {"prefill_tokens": 1000, "prefill_seconds": 1, "decode_tokens": 99, "decode_seconds": 9}
-    return Call(role=role, request="", reply=reply or Reply(content="Hello"), meter=Meter(**counts | timed | meter))
+    return Call(
+        role=role, request="", reply=reply or Reply(content="Hello"), meter=CallMetrics(**counts | timed | meter)
+    )
 
 
 def write_run(path, trials, seconds=10, calls=None, idle=(), **details):
@@ -63,7 +65,7 @@ def write_run(path, trials, seconds=10, calls=None, idle=(), **details):
     with folder.writing() as journal:
         events = [
             Planned(at=0, tasks=tasks, trials=len(trials)),
-            Sitting(at=0, command=(), machine=described.machine, load_seconds=1, preflight={}),
+            ServersStarted(at=0, command=(), machine=described.machine, load_seconds=1, preflight={}),
         ]
         played = [
             (task, trial, letter)
@@ -75,7 +77,7 @@ def write_run(path, trials, seconds=10, calls=None, idle=(), **details):
             key, outcome = {"task": str(task), "trial": trial}, Outcome(OUTCOMES[letter])
             made = calls(task, trial) if calls else [call(Reply(content=f"{path.name} {task} {trial}"))]
             events += [Started(at=place * seconds, **key)]
-            events += [Called(at=place * seconds, call=each, charged_seconds=seconds, **key) for each in made]
+            events += [ModelCallEvent(at=place * seconds, call=each, charged_seconds=seconds, **key) for each in made]
             grade = Grade(reward=letter == "P") if outcome.is_graded else None
             events += [Ended(at=(place + 1) * seconds, outcome=outcome, grade=grade, **key)]
         for event in events:

@@ -103,9 +103,9 @@ class User:
 
 
 def eventually(condition, seconds=120):
-    patience = time.monotonic() + seconds
+    give_up_at = time.monotonic() + seconds
     while not (result := condition()):
-        assert time.monotonic() < patience, "it never happened"
+        assert time.monotonic() < give_up_at, "it never happened"
         time.sleep(0.01)
     return result
 

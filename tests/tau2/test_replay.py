@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from rig.protocol.episode import Task
-from rig.protocol.profile import RunOptions
 from rig.runner.order import choose_tasks
+from rig.schema.episode import Task
+from rig.schema.profile import RunOptions
 from tests.support import recordings
 
 pytestmark = pytest.mark.recordings

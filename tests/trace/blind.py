@@ -14,9 +14,9 @@ import json
 import sys
 from pathlib import Path
 
-from rig.protocol.episode import EpisodeOver, Outcome
-from rig.protocol.errors import BadInput, RigError
-from rig.protocol.record import digest
+from rig.schema.episode import EpisodeOver, Outcome
+from rig.schema.errors import BadInput, RigError
+from rig.schema.record import digest
 from rig.suites.trace.documents import parse, reading
 from rig.suites.trace.examples import play_agent, play_turns
 from rig.suites.trace.language import Turn

@@ -3,7 +3,7 @@
 import asyncio
 import sys
 
-from rig.protocol.errors import RigError
+from rig.schema.errors import RigError
 from rig.suites.trace.examples import play_agent
 from rig.suites.trace.loading import load
 

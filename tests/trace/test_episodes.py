@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from rig.protocol.chat import Message, Reply
-from rig.protocol.episode import EpisodeOver, Outcome
+from rig.schema.chat import Message, Reply
+from rig.schema.episode import EpisodeOver, Outcome
 from rig.suites.trace.loading import load
 from rig.suites.trace.suite import TraceSuite
 from rig.suites.trace.task import agent_message

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rig.protocol.errors import BadInput
+from rig.schema.errors import BadInput
 from rig.suites.trace.examples import check_examples
 from rig.suites.trace.language import json_schema
 from rig.suites.trace.loading import load

@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from rig import __version__
-from rig.protocol.episode import Episode, Limit
-from rig.protocol.errors import BadInput, RigError
-from rig.protocol.hardware import Sample, Speeds
-from rig.protocol.profile import Profile
-from rig.protocol.units import plural
-from rig.runner.box import Arrival, check_slots
-from rig.runner.cluster.node import Assignment, LogText, Node, Parcel
+from rig.runner.box import LoadResult, check_slots
+from rig.runner.cluster.node import Assignment, Envelope, LogText, Node
 from rig.runner.entrant import Entrant, Programme
+from rig.schema.episode import Episode, Limit
+from rig.schema.errors import BadInput, RigError
+from rig.schema.hardware import Sample, Speeds
+from rig.schema.profile import Profile
+from rig.schema.units import plural
 from rig.servers.api import Api
 from rig.servers.engines import engine_for
 
@@ -44,7 +44,7 @@ class RemoteBox:
     def __str__(self) -> str:
         return f"Node {self._name}"
 
-    async def bring_up(self, place: int) -> Arrival:
+    async def bring_up(self, place: int) -> LoadResult:
         if not self._is_prepared:
             try:
                 await asyncio.wait_for(self._call("greet"), None if self._assignment.wait else PLACE_SECONDS)
@@ -54,7 +54,7 @@ class RemoteBox:
                 ) from None
             await self._call("prepare", self._assignment)
             self._is_prepared = True
-        arrival: Arrival = await self._call("bring_up", place)
+        arrival: LoadResult = await self._call("bring_up", place)
         return arrival
 
     async def begin(self, speeds: Speeds) -> None:
@@ -90,11 +90,11 @@ class RemoteBox:
 
     async def _deliver(self) -> None:
         while True:
-            for parcel in await self._actor.collect.remote():
-                self._unpack(parcel)
+            for envelope in await self._actor.collect.remote():
+                self._unpack(envelope)
 
-    def _unpack(self, parcel: Parcel) -> None:
-        entrant, content = self._entrants[parcel[0]], parcel[1]
+    def _unpack(self, envelope: Envelope) -> None:
+        entrant, content = self._entrants[envelope[0]], envelope[1]
         match content:
             case logging.LogRecord():
                 log.log(content.levelno, "%s: %s", self._name, content.msg)
@@ -111,17 +111,17 @@ class RemoteBox:
 async def cluster_boxes(
     address: str, entrants: Sequence[Entrant], plan: Programme, wait: bool
 ) -> AsyncIterator[list[RemoteBox]]:
-    setups = [entrant.setup for entrant in entrants]
-    profiles = [profile for setup in setups for profile in setup.profiles.values()]
+    specs = [entrant.spec for entrant in entrants]
+    profiles = [profile for spec in specs for profile in spec.profiles.values()]
     for profile in profiles:
         if not profile.is_attached:
             engine_for(profile)  # a bad profile is the user's error, not each node's
     assignment = Assignment(
         version=__version__,
-        setups=setups,
+        specs=specs,
         holds=[entrant.holds() for entrant in entrants],
         templates={each.template: Path(each.template).read_bytes().decode() for each in profiles if each.template},
-        suite=plan.suite if setups[0].options.suite else None,
+        suite=plan.suite if specs[0].options.suite else None,
         first_task=plan.tasks[0].id,
         wait=wait,
     )
@@ -136,7 +136,7 @@ async def cluster_boxes(
             )
         for profile in profiles:
             if profile.url and not Api(profile.url).is_local:  # every node would call this one server
-                check_slots(profile, len(places) * setups[0].options.concurrency)
+                check_slots(profile, len(places) * specs[0].options.concurrency)
         log.info("Playing on %s", plural(len(places), "server"))
         for name, node_id in places:
             on_node = NodeAffinitySchedulingStrategy(node_id, soft=False)

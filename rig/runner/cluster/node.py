@@ -10,15 +10,15 @@ from functools import partial
 from pathlib import Path
 
 from rig import __version__
-from rig.protocol.episode import Episode, Key, Limit
-from rig.protocol.errors import RigError
-from rig.protocol.events import Event
-from rig.protocol.hardware import Sample, Speeds
-from rig.protocol.profile import Profile
-from rig.protocol.record import digest
-from rig.runner.box import Arrival, Holds, LocalBox, Seating
+from rig.runner.box import Holds, LoadResult, LocalBox, Seating
 from rig.runner.night import suite_of
-from rig.runner.setup import Setup
+from rig.runner.spec import RunSpec
+from rig.schema.episode import Episode, Key, Limit
+from rig.schema.errors import RigError
+from rig.schema.events import Event
+from rig.schema.hardware import Sample, Speeds
+from rig.schema.profile import Profile
+from rig.schema.record import digest
 from rig.servers.fleet import claiming
 from rig.servers.stream import Stream
 from rig.suites.base import Suite
@@ -33,7 +33,7 @@ class Assignment:
     """All that a node needs, since it shares no files with the starting process."""
 
     version: str
-    setups: Sequence[Setup]
+    specs: Sequence[RunSpec]
     holds: Sequence[Holds]
     templates: dict[str, str]  # by their paths on the starting machine
     suite: Suite | None  # a trace-graded one travels whole; tau2 is opened on the node
@@ -47,7 +47,7 @@ class LogText:
     data: bytes
 
 
-Parcel = tuple[int, Event | Sample | LogText | logging.LogRecord]
+Envelope = tuple[int, Event | Sample | LogText | logging.LogRecord]
 
 
 class Outbox(logging.Handler):
@@ -56,29 +56,29 @@ class Outbox(logging.Handler):
     def __init__(self) -> None:
         super().__init__(logging.INFO)
         self._loop = asyncio.get_running_loop()
-        self._parcels: asyncio.Queue[Parcel] = asyncio.Queue()
+        self._envelopes: asyncio.Queue[Envelope] = asyncio.Queue()
         self._unconfirmed = 0
 
-    def put(self, parcel: Parcel) -> None:
-        self._parcels.put_nowait(parcel)
+    def put(self, envelope: Envelope) -> None:
+        self._envelopes.put_nowait(envelope)
 
-    def put_from_any_thread(self, parcel: Parcel) -> None:
-        self._loop.call_soon_threadsafe(self.put, parcel)
+    def put_from_any_thread(self, envelope: Envelope) -> None:
+        self._loop.call_soon_threadsafe(self.put, envelope)
 
     def emit(self, record: logging.LogRecord) -> None:
         self.put_from_any_thread((0, logging.makeLogRecord({"levelno": record.levelno, "msg": record.getMessage()})))
 
-    async def collect(self) -> list[Parcel]:
+    async def collect(self) -> list[Envelope]:
         for _ in range(self._unconfirmed):
-            self._parcels.task_done()
+            self._envelopes.task_done()
         self._unconfirmed = 0
-        parcels = [await self._parcels.get()]
-        parcels += [self._parcels.get_nowait() for _ in range(self._parcels.qsize())]
-        self._unconfirmed = len(parcels)
-        return parcels
+        envelopes = [await self._envelopes.get()]
+        envelopes += [self._envelopes.get_nowait() for _ in range(self._envelopes.qsize())]
+        self._unconfirmed = len(envelopes)
+        return envelopes
 
     async def delivered(self) -> None:
-        await self._parcels.join()
+        await self._envelopes.join()
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ class Node:
             self._shipping = asyncio.create_task(self._keep_sending_logs())
         return self._outbox
 
-    async def collect(self) -> list[Parcel]:
+    async def collect(self) -> list[Envelope]:
         return await self.outbox.collect()
 
     async def call(self, method: str, *args: object) -> object:
@@ -141,22 +141,22 @@ class Node:
             raise RigError(f"It has rig {__version__}, and the run has {assignment.version}. Install the same on both.")
         seatings = [
             Seating(
-                _localised(setup, assignment.templates),
+                _localised(spec, assignment.templates),
                 holds,
                 _Sender(self.outbox, place),
                 partial(self._log_file, place),
             )
-            for place, (setup, holds) in enumerate(zip(assignment.setups, assignment.holds, strict=True))
+            for place, (spec, holds) in enumerate(zip(assignment.specs, assignment.holds, strict=True))
         ]
         self._box = LocalBox(seatings, self._name)
         suite = assignment.suite or await self._held.enter_async_context(
-            suite_of(seatings[0].setup, self._log_file(0, "worker"))
+            suite_of(seatings[0].spec, self._log_file(0, "worker"))
         )
         await self._held.enter_async_context(claiming(self._box.cards(), assignment.wait))
         self._held.push_async_callback(self._box.close)
         await self._box.prepare(suite, assignment.first_task)
 
-    async def bring_up(self, place: int) -> Arrival:
+    async def bring_up(self, place: int) -> LoadResult:
         assert self._box
         return await self._box.bring_up(place)
 
@@ -194,7 +194,7 @@ class Node:
                 self.outbox.put((int(place), LogText(name, data)))
 
 
-def _localised(setup: Setup, templates: dict[str, str]) -> Setup:
+def _localised(spec: RunSpec, templates: dict[str, str]) -> RunSpec:
     """Ray has chosen the cards, and the template's text is written where this node can read it."""
 
     def local(profile: Profile) -> Profile:
@@ -208,4 +208,4 @@ def _localised(setup: Setup, templates: dict[str, str]) -> Setup:
             else profile.model_copy(update={"devices": None, "template": path and str(path)})
         )
 
-    return replace(setup, profiles={role: local(profile) for role, profile in setup.profiles.items()})
+    return replace(spec, profiles={role: local(profile) for role, profile in spec.profiles.items()})

@@ -1,7 +1,7 @@
 """One module for each engine."""
 
-from rig.protocol.errors import BadInput, choices
-from rig.protocol.profile import Profile
+from rig.schema.errors import BadInput, choices
+from rig.schema.profile import Profile
 from rig.servers.engines.base import Engine
 from rig.servers.engines.endpoint import Endpoint
 from rig.servers.engines.llama_cpp import LlamaCpp

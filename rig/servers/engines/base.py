@@ -4,11 +4,11 @@ from abc import ABC
 from collections.abc import Collection
 from typing import ClassVar, NoReturn
 
-from rig.protocol.chat import Reply, Request
-from rig.protocol.errors import BadInput, choices
-from rig.protocol.pins import Effective
-from rig.protocol.profile import Profile
-from rig.protocol.record import Json
+from rig.schema.chat import Reply, Request
+from rig.schema.errors import BadInput, choices
+from rig.schema.pins import ServerInfo
+from rig.schema.profile import Profile
+from rig.schema.record import Json
 from rig.servers.api import Api
 
 
@@ -33,11 +33,11 @@ class Engine(ABC):
         if value is not None and value not in allowed:
             self.refuse(f"the engine '{self.name}' has no {key} '{value}'. {choices(value, allowed).removesuffix('.')}")
 
-    def expected(self) -> Effective:
+    def expected(self) -> ServerInfo:
         """What the server must turn out to run. None is anything."""
-        return Effective(context=self.profile.context, slots=self.profile.slots)
+        return ServerInfo(context=self.profile.context, slots=self.profile.slots)
 
-    async def inspect(self, api: Api, log: str) -> Effective:
+    async def inspect(self, api: Api, log: str) -> ServerInfo:
         return await api.reveal(self.profile.model)
 
     def adapt(self, body: Json) -> Json:

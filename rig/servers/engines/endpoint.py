@@ -1,7 +1,7 @@
 """A server that is already running."""
 
-from rig.protocol.pins import Effective
-from rig.protocol.profile import Profile
+from rig.schema.pins import ServerInfo
+from rig.schema.profile import Profile
 from rig.servers.api import api_key
 from rig.servers.engines.base import Engine
 
@@ -17,5 +17,5 @@ class Endpoint(Engine):
             self.refuse('an endpoint needs `url` and `model`, like url = "http://127.0.0.1:8080/v1"')
         api_key(profile)
 
-    def expected(self) -> Effective:
-        return Effective(context=self.profile.context, slots=self.profile.settings().get("slots"))
+    def expected(self) -> ServerInfo:
+        return ServerInfo(context=self.profile.context, slots=self.profile.settings().get("slots"))

@@ -3,8 +3,8 @@
 import re
 from typing import ClassVar
 
-from rig.protocol.pins import Effective
-from rig.protocol.profile import Profile
+from rig.schema.pins import ServerInfo
+from rig.schema.profile import Profile
 from rig.servers.engines.launched import LaunchedEngine
 from rig.servers.engines.llama_cpp_devices import attention_warning, check_cards, vulkan_driver
 from rig.servers.footprint import Footprint
@@ -35,13 +35,13 @@ class GgmlEngine(LaunchedEngine):
         check_cards(log, self.gpus)
         return from_load_log(log) | {"driver": vulkan_driver(log)}
 
-    def expected(self) -> Effective:
+    def expected(self) -> ServerInfo:
         update = {"kv_type": self.profile.kv_type, "flash_attention": self.profile.flash_attention}
         return super().expected().model_copy(update=update)
 
 
 def from_load_log(log: str) -> dict[str, object]:
-    """Fields of Effective. A draft model's lines come second, so the first of each is the model's own."""
+    """Fields of ServerInfo. A draft model's lines come second, so the first of each is the model's own."""
     facts: dict[str, object] = {}
     if context := re.search(r"n_ctx_(?:per_)?seq\s*= (\d+)", log):
         facts["context"] = int(context[1])

@@ -12,10 +12,10 @@ from typing import ClassVar
 
 from rig.hardware.devices import CONTAINER_PREFIXES, driver_environment, dropped_variables
 from rig.hardware.gpu import Gpu
-from rig.protocol.errors import BadInput, RigError, choices
-from rig.protocol.hardware import GpuInfo
-from rig.protocol.profile import Profile
-from rig.protocol.record import Json
+from rig.schema.errors import BadInput, RigError, choices
+from rig.schema.hardware import GpuInfo
+from rig.schema.profile import Profile
+from rig.schema.record import Json
 from rig.servers.engines.base import Engine
 from rig.servers.flags import Flag, Meaning, parse_flags
 from rig.servers.help import Help, ask
@@ -57,13 +57,13 @@ class LaunchedEngine(Engine):
         return
 
     @abstractmethod
-    async def find_program(self, gpus: Sequence[GpuInfo], patience: float) -> None:
+    async def find_program(self, gpus: Sequence[GpuInfo], timeout: float) -> None:
         """Find or install the program, and ask it for its version and its help."""
 
-    async def install(self, gpus: Sequence[Gpu], patience: float) -> None:
+    async def install(self, gpus: Sequence[Gpu], timeout: float) -> None:
         """Find the program, and check that it can run the profile on these cards."""
         self.gpus = [gpu.info for gpu in gpus]
-        await self.find_program(self.gpus, patience)
+        await self.find_program(self.gpus, timeout)
         self.recorded_env = driver_environment(self.profile, gpus) | self.profile.env
         self.env = processes.inherited(*CONTAINER_PREFIXES) | self.environment() | self.recorded_env
         if warning := dropped_variables(self.profile, self.own_prefixes):
@@ -118,11 +118,11 @@ class LaunchedEngine(Engine):
             return found
         raise BadInput(f"{origin} names {given}, which is not a program that can be run. Correct it.")
 
-    async def _read_help(self, candidates: Iterable[list[str]], flag: str, patience: float) -> None:
+    async def _read_help(self, candidates: Iterable[list[str]], flag: str, timeout: float) -> None:
         """Settles on the first of these ways to start the server that lists its flags."""
         answers = []
         for self.program in candidates:
-            answers.append(await ask([*self.program, flag], self.profile.env, patience))
+            answers.append(await ask([*self.program, flag], self.profile.env, timeout))
             self.help = Help(answers[-1])
             if "--port" in self.help:
                 return

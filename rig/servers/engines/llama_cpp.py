@@ -9,10 +9,10 @@ import psutil
 
 from rig.hardware.devices import CONTAINER_PREFIXES, DRIVER_PREFIXES
 from rig.hardware.gpu import Gpu
-from rig.protocol.errors import RigError
-from rig.protocol.hardware import GpuInfo
-from rig.protocol.pins import Effective
-from rig.protocol.record import Json
+from rig.schema.errors import RigError
+from rig.schema.hardware import GpuInfo
+from rig.schema.pins import ServerInfo
+from rig.schema.record import Json
 from rig.servers.api import Api
 from rig.servers.engines import llama_cpp_flags
 from rig.servers.engines.ggml import GgmlEngine
@@ -57,13 +57,13 @@ class LlamaCpp(GgmlEngine):
         elif "model" in keys:
             keys.setdefault("quant", "Q4_K_M")  # the server's own choice
 
-    async def find_program(self, gpus: Sequence[GpuInfo], patience: float) -> None:
+    async def find_program(self, gpus: Sequence[GpuInfo], timeout: float) -> None:
         program = self._users_program(self.profile.binary) or await pinned_build(gpus)
-        await self._read_help([[program]], "--help", patience)
-        self.version = _build(program, await ask([program, "--version"], self.profile.env, patience))
+        await self._read_help([[program]], "--help", timeout)
+        self.version = _build(program, await ask([program, "--version"], self.profile.env, timeout))
 
-    async def install(self, gpus: Sequence[Gpu], patience: float) -> None:
-        await super().install(gpus, patience)
+    async def install(self, gpus: Sequence[Gpu], timeout: float) -> None:
+        await super().install(gpus, timeout)
         profile, program = self.profile, self.program[0]
         if not profile.wants_gpu:
             self._devices = ["none"]
@@ -125,7 +125,7 @@ class LlamaCpp(GgmlEngine):
     def environment(self) -> dict[str, str]:
         return {"XDG_CONFIG_HOME": str(config_home())}  # newer builds read llama.cpp/config.ini there
 
-    async def inspect(self, api: Api, log: str) -> Effective:
+    async def inspect(self, api: Api, log: str) -> ServerInfo:
         revealed = await api.reveal(None)
         cached = re.search(r"prompt cache is (enabled|disabled)", log)
         facts = {
@@ -136,7 +136,7 @@ class LlamaCpp(GgmlEngine):
             "prompt_cache": cached and cached[1] == "enabled",
             "system_config": sha256(SYSTEM_CONFIG) if SYSTEM_CONFIG.is_file() else None,
         }
-        return Effective.model_validate(facts)
+        return ServerInfo.model_validate(facts)
 
 
 def _build(program: str, answer: str) -> str | None:

@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
-from rig.protocol.errors import RigError
-from rig.protocol.hardware import GpuInfo
-from rig.protocol.record import Record
+from rig.schema.errors import RigError
+from rig.schema.hardware import GpuInfo
+from rig.schema.record import Record
 from rig.system.environments import NoSuchPackage, conda_environment
 from rig.system.files import read_toml, validate
 from rig.system.places import named

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from rig.protocol.errors import RigError
-from rig.protocol.hardware import GpuInfo
+from rig.schema.errors import RigError
+from rig.schema.hardware import GpuInfo
 from rig.system import processes
 from rig.system.files import replacing
 from rig.system.places import cache

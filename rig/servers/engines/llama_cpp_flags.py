@@ -2,7 +2,7 @@
 
 import re
 
-from rig.protocol.record import Json
+from rig.schema.record import Json
 from rig.servers.flags import (
     ALREADY_SET,
     NO_EFFECT,

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from pydantic_core import from_json, to_json
 
-from rig.protocol.chat import ROLES, Reply, Request, ToolCall
-from rig.protocol.hardware import GpuInfo
-from rig.protocol.pins import Effective
-from rig.protocol.profile import Profile
-from rig.protocol.record import Json
+from rig.schema.chat import ROLES, Reply, Request, ToolCall
+from rig.schema.hardware import GpuInfo
+from rig.schema.pins import ServerInfo
+from rig.schema.profile import Profile
+from rig.schema.record import Json
 from rig.servers.api import Api, template_hash
 from rig.servers.engines.ggml import GgmlEngine
 from rig.servers.engines.python import PythonEngine
@@ -62,9 +62,9 @@ class LlamaCppPython(GgmlEngine, PythonEngine):
     def meaning(flag: Flag) -> Meaning | None:
         return sets(_KEYS[flag.name], flag.value) if flag.name in _KEYS else _DROPPED.get(flag.name)
 
-    async def find_program(self, gpus: Sequence[GpuInfo], patience: float) -> None:
-        python = (await self._installation(patience)).program
-        await self._read_help([[python, "-m", "llama_cpp.server"]], "--help", patience)
+    async def find_program(self, gpus: Sequence[GpuInfo], timeout: float) -> None:
+        python = (await self._installation(timeout)).program
+        await self._read_help([[python, "-m", "llama_cpp.server"]], "--help", timeout)
 
     def command(self, weights: Weights, port: int) -> list[str]:
         from gguf import GGMLQuantizationType
@@ -89,7 +89,7 @@ class LlamaCppPython(GgmlEngine, PythonEngine):
         }
         return [*self.program, *self._words({flag: str(value) for flag, value in flags.items()}, {}), *profile.args]
 
-    async def inspect(self, api: Api, log: str) -> Effective:
+    async def inspect(self, api: Api, log: str) -> ServerInfo:
         facts = {
             "engine": self.name,
             "version": self.version,
@@ -98,7 +98,7 @@ class LlamaCppPython(GgmlEngine, PythonEngine):
             "template_has_tools": "tools" in (self._template or ""),
             "prompt_cache": "Using ram cache" in log or "Using disk cache" in log,
         }
-        return Effective.model_validate(facts | self._load_facts(log))
+        return ServerInfo.model_validate(facts | self._load_facts(log))
 
     def environment(self) -> dict[str, str]:
         return {"PYTHONUNBUFFERED": "1"}

@@ -20,8 +20,8 @@ class Installation(NamedTuple):
 class PythonEngine(LaunchedEngine):
     module: ClassVar[str]
 
-    async def _installation(self, patience: float) -> Installation:
-        found = await self._find(self.profile.binary, self.profile.env, patience)
+    async def _installation(self, timeout: float) -> Installation:
+        found = await self._find(self.profile.binary, self.profile.env, timeout)
         if found.version is None:
             self.refuse(f"{found.program} has no {self.name}. {self._advice()}, or set `binary` to it")
         self.version = found.version
@@ -37,13 +37,13 @@ class PythonEngine(LaunchedEngine):
         return f"Install {cls.name} in an environment of its own, and set {cls.variable} to that environment's python"
 
     @classmethod
-    async def _find(cls, binary: str | None, env: Mapping[str, str], patience: float) -> Installation:
+    async def _find(cls, binary: str | None, env: Mapping[str, str], timeout: float) -> Installation:
         script = shutil.which(cls.module)
         beside = script and shutil.which("python", path=Path(script).resolve().parent)
         program = cls.own_program(binary) or beside or script or sys.executable
-        answer = await ask([program, "--version"], env, patience)
+        answer = await ask([program, "--version"], env, timeout)
         if is_python := bool(re.search(r"^Python 3", answer, re.MULTILINE)):
             code = f"import importlib.metadata as m; print(m.version(m.packages_distributions()['{cls.module}'][0]))"
-            answer = await ask([program, "-c", code], env, patience)
+            answer = await ask([program, "-c", code], env, timeout)
         version = re.search(r"^(\d+\.\d+\S*)\s*$", answer, re.MULTILINE)
         return Installation(program, is_python, version and version[1])

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from rig.hardware.gpu import Gpu
-from rig.protocol.errors import RigError
-from rig.protocol.hardware import GpuInfo
-from rig.protocol.pins import Effective
-from rig.protocol.profile import Profile
-from rig.protocol.record import Json
+from rig.schema.errors import RigError
+from rig.schema.hardware import GpuInfo
+from rig.schema.pins import ServerInfo
+from rig.schema.profile import Profile
+from rig.schema.record import Json
 from rig.servers.api import Api, template_hash
 from rig.servers.engines import vllm_flags
 from rig.servers.engines.python import PythonEngine
@@ -47,15 +47,15 @@ class Vllm(PythonEngine):
                 keys[key] = parser
                 note(f'The command names no {key}, so rig guessed "{parser}" from the model. Preflight checks it.')
 
-    async def find_program(self, gpus: Sequence[GpuInfo], patience: float) -> None:
-        found = await self._installation(patience)
+    async def find_program(self, gpus: Sequence[GpuInfo], timeout: float) -> None:
+        found = await self._installation(timeout)
         # Some community builds have only the module, which vLLM 0.37 removes.
         modules = [["-m", "vllm.entrypoints.cli.main", "serve"], ["-m", "vllm.entrypoints.openai.api_server"]]
         ways = modules if found.is_python else [["serve"]]
-        await self._read_help([[found.program, *way] for way in ways], "--help=all", patience)
+        await self._read_help([[found.program, *way] for way in ways], "--help=all", timeout)
 
-    async def install(self, gpus: Sequence[Gpu], patience: float) -> None:
-        await super().install(gpus, patience)
+    async def install(self, gpus: Sequence[Gpu], timeout: float) -> None:
+        await super().install(gpus, timeout)
         if self.profile.wants_gpu and not gpus:
             raise RigError(
                 f"Profile '{self.profile.name}' runs on a GPU, and none was found. `rig doctor` shows what is."
@@ -108,10 +108,10 @@ class Vllm(PythonEngine):
             "PATH": path,
         }
 
-    def expected(self) -> Effective:
+    def expected(self) -> ServerInfo:
         return super().expected().model_copy(update={"kv_type": self._kv_type})
 
-    async def inspect(self, api: Api, log: str) -> Effective:
+    async def inspect(self, api: Api, log: str) -> ServerInfo:
         revealed = await api.reveal(None)
         device, slots = re.search(r"device_config=(\w+)", log), re.search(r"'max_num_seqs': (\d+)", log)
         # PyTorch calls an AMD card "cuda" too.

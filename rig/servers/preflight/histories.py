@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from rig.protocol.chat import Request, ToolCall
-from rig.protocol.record import Json
+from rig.schema.chat import Request, ToolCall
+from rig.schema.record import Json
 
 THOUGHT = "I should work out what is being asked before I answer."
 SMALL_TOOL: Json = {

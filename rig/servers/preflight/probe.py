@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rig.protocol.chat import Call, Fault, Request
-from rig.protocol.profile import Sampling
-from rig.servers.client import Exchange, Patience, request_body
+from rig.schema.chat import Call, Fault, Request
+from rig.schema.profile import Sampling
+from rig.servers.attempt import Attempt, StallTimeouts, request_body
 from rig.servers.preflight.histories import THOUGHT, continued, says
 from rig.servers.preflight.refusal import Refused
 from rig.servers.server import Server
@@ -21,7 +21,7 @@ class Probe:
     name: str  # of the role's profile: profiles that differ only in sampling share a server
     sampling: Sampling
     opening: Request
-    patience: Patience
+    timeouts: StallTimeouts
 
     @property
     def who(self) -> str:
@@ -40,7 +40,7 @@ class Probe:
     async def send(self, request: Request, max_tokens: int = FEW_TOKENS) -> Call:
         """The call, which the server may have rejected. Any other failure is refused here."""
         capped = self.but(max_tokens=min(max_tokens, self.sampling.max_tokens)).sampling
-        call = await Exchange(self.server, self._as_sent(request), capped, seed=0).send(self.patience)
+        call = await Attempt(self.server, self._as_sent(request), capped, seed=0).send(self.timeouts)
         if call.fault is None or call.fault.kind in ("unparsable", "refused"):
             return call
         detail = call.fault.detail[:600]

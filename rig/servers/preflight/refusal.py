@@ -1,6 +1,6 @@
 """The error that preflight raises."""
 
-from rig.protocol.errors import RigError
+from rig.schema.errors import RigError
 from rig.servers.server import Server
 
 

@@ -2,8 +2,8 @@
 
 import re
 
-from rig.protocol.chat import Fault, Request
-from rig.protocol.record import digest
+from rig.schema.chat import Fault, Request
+from rig.schema.record import digest
 from rig.servers.preflight.histories import answered, made_up_call, says, short
 from rig.servers.preflight.probe import Probe
 from rig.servers.preflight.refusal import Refused

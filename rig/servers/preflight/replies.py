@@ -2,7 +2,7 @@
 
 import re
 
-from rig.protocol.chat import THINKING_MARKUP, TOOL_MARKUP, Call, ToolCall
+from rig.schema.chat import THINKING_MARKUP, TOOL_MARKUP, Call, ToolCall
 from rig.servers.preflight.probe import Probe
 from rig.servers.preflight.refusal import Refused
 

@@ -4,9 +4,9 @@ import re
 import shutil
 from pathlib import Path
 
-from rig.protocol.pins import Effective
-from rig.protocol.profile import Profile
-from rig.protocol.units import size
+from rig.schema.pins import ServerInfo
+from rig.schema.profile import Profile
+from rig.schema.units import size
 from rig.servers.engines.ggml import GPU_BACKENDS
 from rig.servers.preflight.refusal import Refused, template_drops
 from rig.servers.server import Server
@@ -45,7 +45,7 @@ def check_settings(server: Server, needs_tools: bool) -> None:
         raise template_drops(server, "the tools")
 
 
-def _is_misplaced(profile: Profile, effective: Effective) -> bool:
+def _is_misplaced(profile: Profile, effective: ServerInfo) -> bool:
     """Only on evidence: a count that is missing, or a backend that rig does not know, is unverified."""
     on_gpu, layers = effective.gpu_layers, effective.layers
     if not profile.wants_gpu:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from rig.protocol.chat import Call, Request
+from rig.schema.chat import Call, Request
 from rig.servers.preflight.histories import answered, continued, made_up_call, says, short
 from rig.servers.preflight.probe import Probe, prompts_alike, renders_alike
 from rig.servers.preflight.refusal import Refused

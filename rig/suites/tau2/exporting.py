@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from rig.protocol.chat import Call, Role
-from rig.protocol.episode import Episode, Outcome, as_message
-from rig.protocol.record import Json
-from rig.protocol.run import Run
+from rig.schema.chat import Call, Role
+from rig.schema.episode import Episode, Outcome, as_message
+from rig.schema.record import Json
+from rig.schema.run import Run
 from rig.suites.tau2.importing import ENDINGS
 
 # Never `infrastructure_error`, which tau2 leaves out of its averages.

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from pydantic import BaseModel, StrictBool, ValidationError
 
-from rig.protocol.chat import Reply, ToolCall
-from rig.protocol.episode import Check, EpisodeOver, Grade, Outcome, Task
-from rig.protocol.record import Json
+from rig.schema.chat import Reply, ToolCall
+from rig.schema.episode import Check, EpisodeOver, Grade, Outcome, Task
+from rig.schema.record import Json
 
 
 class _Result(BaseModel):

@@ -9,14 +9,14 @@ from datetime import UTC, datetime
 from pydantic import ValidationError
 
 from rig import __version__
-from rig.protocol.chat import Call, Message, Meter, Reply, Role, ToolCall
-from rig.protocol.episode import Grade, Outcome, Task
-from rig.protocol.errors import BadInput
-from rig.protocol.events import Called, Ended, Event, Noted, Planned, Started
-from rig.protocol.pins import Benchmark, Effective, Lock, Pins
-from rig.protocol.profile import Profile, RunOptions, Sampling
-from rig.protocol.record import Json, digest
-from rig.protocol.run import Manifest
+from rig.schema.chat import Call, CallMetrics, Message, Reply, Role, ToolCall
+from rig.schema.episode import Grade, Outcome, Task
+from rig.schema.errors import BadInput
+from rig.schema.events import Ended, Event, MessageEvent, ModelCallEvent, Planned, Started
+from rig.schema.pins import Benchmark, Lock, Pins, ServerInfo
+from rig.schema.profile import Profile, RunOptions, Sampling
+from rig.schema.record import Json, digest
+from rig.schema.run import Manifest
 from rig.suites.tau2 import results as tau2
 from rig.suites.tau2.grading import listing, read_grade, read_task
 
@@ -57,7 +57,7 @@ def imported_manifest(results: tau2.Results, command: Sequence[str]) -> Manifest
             profile=each.llm or "unknown",
             weights=None,
             settings=each.model_dump(exclude={"implementation"}),
-            effective=Effective(),
+            effective=ServerInfo(),
         )
         for role, each in speakers.items()
     }
@@ -153,12 +153,12 @@ def _episode(simulation: tau2.Simulation, trial: int) -> Iterator[Event]:
         at = _moment(message.timestamp)
         if message.role == "tool":
             result = Message(speaker="tool", content=message.content, answers=message.id, is_error=bool(message.error))
-            yield Noted(at=at or began, message=result, **key)
+            yield MessageEvent(at=at or began, message=result, **key)
         elif place == 0 and message.role == "assistant" and not message.tool_calls:
-            yield Noted(at=at or began, message=Message(speaker="agent", content=message.content), **key)
+            yield MessageEvent(at=at or began, message=Message(speaker="agent", content=message.content), **key)
         elif message.role in ("assistant", "user"):
             seconds = message.generation_time_seconds or (at - before if at and before and at >= before else None)
-            yield Called(at=at or began, call=_call(message, seconds), charged_seconds=0, **key)
+            yield ModelCallEvent(at=at or began, call=_call(message, seconds), charged_seconds=0, **key)
         before = at
     yield Ended(at=began + (simulation.duration or 0), **key, **_verdict(simulation))
 
@@ -203,7 +203,7 @@ def _call(message: tau2.Message, seconds: float | None) -> Call:
     )
     usage = message.usage or tau2.Usage()
     # Some providers report zeros for what they do not count.
-    meter = Meter(
+    meter = CallMetrics(
         seconds=seconds,
         prompt_tokens=usage.prompt_tokens or None,
         completion_tokens=usage.completion_tokens or None,

@@ -11,11 +11,11 @@ from typing import Any
 import psutil
 from pydantic_core import from_json
 
-from rig.protocol.chat import Message, Request
-from rig.protocol.episode import EpisodeOver, Outcome
-from rig.protocol.errors import BadInput, RigError, choices
-from rig.protocol.record import Json, digest
-from rig.protocol.units import duration
+from rig.schema.chat import Message, Request
+from rig.schema.episode import EpisodeOver, Outcome
+from rig.schema.errors import BadInput, RigError, choices
+from rig.schema.record import Json, digest
+from rig.schema.units import duration
 from rig.suites.base import Ask, Note
 from rig.suites.tau2.sources import Source
 from rig.system.places import cache
@@ -33,8 +33,8 @@ def _explained(error: str) -> str:
 
 
 class Worker:
-    def __init__(self, source: Source, retrieval: str | None, log: Path, patience: float) -> None:
-        self._source, self._retrieval, self._log, self._patience = source, retrieval, log, patience
+    def __init__(self, source: Source, retrieval: str | None, log: Path, timeout: float) -> None:
+        self._source, self._retrieval, self._log, self._timeout = source, retrieval, log, timeout
         self._child: Child | None = None
         self._control: socket.socket | None = None
         self._starting = asyncio.Lock()
@@ -115,10 +115,10 @@ class Worker:
 
     async def _receive(self, reader: asyncio.StreamReader) -> Json:
         try:
-            async with asyncio.timeout(self._patience):
+            async with asyncio.timeout(self._timeout):
                 message: Json = from_json(await reader.readline())
         except TimeoutError:
-            detail = f"tau2 hung for {duration(self._patience)}, in a tool or the grader"
+            detail = f"tau2 hung for {duration(self._timeout)}, in a tool or the grader"
             raise EpisodeOver(Outcome.GRADER_ERROR, detail, resumable=True) from None
         except (ValueError, OSError):
             raise EpisodeOver(Outcome.GRADER_ERROR, "tau2's worker crashed", resumable=True) from None

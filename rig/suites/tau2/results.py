@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import from_json
 
-from rig.protocol.errors import BadInput
-from rig.protocol.record import Json
-from rig.protocol.units import size
+from rig.schema.errors import BadInput
+from rig.schema.record import Json
+from rig.schema.units import size
 
 Model = TypeVar("Model", bound=BaseModel)
 MAX_BYTES = 2**31

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from rig.protocol.errors import BadInput, RigError, choices
-from rig.protocol.pins import Benchmark
-from rig.protocol.record import Record, digest
+from rig.schema.errors import BadInput, RigError, choices
+from rig.schema.pins import Benchmark
+from rig.schema.record import Record, digest
 from rig.system.downloads import download
 from rig.system.environments import built, python_environment
 from rig.system.files import read_toml, sha256, validate

@@ -5,12 +5,12 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from rig.protocol.chat import Message, Reply, Request
-from rig.protocol.episode import EpisodeOver, Grade, Outcome, Task
-from rig.protocol.errors import BadInput
-from rig.protocol.pins import Benchmark
-from rig.protocol.profile import RunOptions
-from rig.protocol.record import Json, digest
+from rig.schema.chat import Message, Reply, Request
+from rig.schema.episode import EpisodeOver, Grade, Outcome, Task
+from rig.schema.errors import BadInput
+from rig.schema.pins import Benchmark
+from rig.schema.profile import RunOptions
+from rig.schema.record import Json, digest
 from rig.suites.base import Ask, Note
 from rig.suites.tau2.grading import checked_verdict, listing, read_grade, read_task
 from rig.suites.tau2.process import Worker
@@ -23,11 +23,11 @@ _STEP_LIMITS = {"max_steps": "it used all {} steps", "too_many_errors": "it made
 
 @asynccontextmanager
 async def open_tau2(
-    options: RunOptions, log: Path, patience: float, lenient: bool = False
+    options: RunOptions, log: Path, timeout: float, lenient: bool = False
 ) -> AsyncIterator["Tau2Suite"]:
     assert options.domain
     source = await resolve(options.tau2, options.domain)
-    worker = Worker(source, options.retrieval, log, patience)
+    worker = Worker(source, options.retrieval, log, timeout)
     try:
         summary = await worker.start()
         if options.retrieval and not summary["retrieval"]:

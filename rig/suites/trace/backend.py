@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from rig.protocol.chat import Message, ToolCall
-from rig.protocol.record import Json
+from rig.schema.chat import Message, ToolCall
+from rig.schema.record import Json
 from rig.suites.trace.task import TraceTask
 from rig.suites.trace.values import as_text, matches
 

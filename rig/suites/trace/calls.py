@@ -7,7 +7,7 @@ from typing import Annotated, TypeVar
 from pydantic import AfterValidator, Field
 from typing_extensions import TypeAliasType
 
-from rig.protocol.record import Json
+from rig.schema.record import Json
 from rig.suites.trace.values import Matcher, matches, shown
 
 ANY_TOOL = "*"

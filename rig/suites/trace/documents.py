@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
-from rig.protocol.errors import BadInput, choices
-from rig.protocol.record import Json, Record
+from rig.schema.errors import BadInput, choices
+from rig.schema.record import Json, Record
 from rig.system.files import read_text
 
 MAX_BYTES = 8 * 2**20

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from rig.protocol.chat import Message, Reply, Request
-from rig.protocol.episode import EpisodeOver, Outcome
-from rig.protocol.record import Json
-from rig.protocol.units import plural
+from rig.schema.chat import Message, Reply, Request
+from rig.schema.episode import EpisodeOver, Outcome
+from rig.schema.record import Json
+from rig.schema.units import plural
 from rig.suites.trace.grading import grade
 from rig.suites.trace.language import Turn
 from rig.suites.trace.loading import TaskSet

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Sequence
 
-from rig.protocol.chat import Message
-from rig.protocol.episode import Check, EpisodeOver, Grade, Outcome
+from rig.schema.chat import Message
+from rig.schema.episode import Check, EpisodeOver, Grade, Outcome
 from rig.suites.trace.backend import rejection
 from rig.suites.trace.calls import Made, Trace
 from rig.suites.trace.playing import is_answered, is_last, out_of_turns

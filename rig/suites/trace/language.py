@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, PositiveInt, TypeAdapter, model_validator
 from typing_extensions import TypeAliasType
 
-from rig.protocol.record import Json
+from rig.schema.record import Json
 from rig.suites.trace.calls import ONE_KEY, one_tool
 from rig.suites.trace.documents import Written
 from rig.suites.trace.predicates import Predicate

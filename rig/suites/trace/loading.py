@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from rig.protocol.errors import BadInput, choices
+from rig.schema.errors import BadInput, choices
 from rig.suites.trace import public
 from rig.suites.trace.documents import Flaw, Place, parse, reading
 from rig.suites.trace.language import MAX_TASKS, Line, Shared, SuiteFile, TaskFile, WrittenTask

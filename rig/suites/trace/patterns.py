@@ -7,7 +7,7 @@ from typing import Annotated
 import regex
 from pydantic import AfterValidator, Field
 
-from rig.protocol.episode import EpisodeOver, Outcome
+from rig.schema.episode import EpisodeOver, Outcome
 
 SECONDS = 1.0
 MAX_LENGTH = 1000

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from rig.protocol.chat import Message, Request
-from rig.protocol.episode import EpisodeOver, Outcome
-from rig.protocol.record import Json
-from rig.protocol.units import plural
+from rig.schema.chat import Message, Request
+from rig.schema.episode import EpisodeOver, Outcome
+from rig.schema.record import Json
+from rig.schema.units import plural
 from rig.suites.base import Ask, Note
 from rig.suites.trace.backend import Backend
 from rig.suites.trace.task import TraceTask, call_id

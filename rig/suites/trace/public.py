@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import ConfigDict, Field, model_validator
 from pydantic import Json as JsonText
 
-from rig.protocol.record import Json
+from rig.schema.record import Json
 from rig.suites.trace.documents import Flaw, Place, Written, parse
 from rig.suites.trace.language import MAX_TASKS, Line, TaskId
 from rig.suites.trace.predicates import Predicate

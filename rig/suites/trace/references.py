@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rig.protocol.errors import choices
+from rig.schema.errors import choices
 from rig.suites.trace.calls import ANY_TOOL
 from rig.suites.trace.documents import Flaw, Place
 from rig.suites.trace.predicates import Predicate

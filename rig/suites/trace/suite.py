@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from rig.protocol.chat import Message
-from rig.protocol.episode import Grade, Task
-from rig.protocol.pins import Benchmark
-from rig.protocol.record import digest
+from rig.schema.chat import Message
+from rig.schema.episode import Grade, Task
+from rig.schema.pins import Benchmark
+from rig.schema.record import digest
 from rig.suites.base import Ask, Note
 from rig.suites.trace import grading, playing
 from rig.suites.trace.examples import play_turns

@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from rig.protocol.chat import Message, ToolCall
-from rig.protocol.record import digest
+from rig.schema.chat import Message, ToolCall
+from rig.schema.record import digest
 from rig.suites.trace.documents import Flaw, Place
 from rig.suites.trace.language import Examples, Line, Rule, Turn
 from rig.suites.trace.predicates import Predicate

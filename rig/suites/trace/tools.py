@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
 
-from rig.protocol.record import Json, digest
+from rig.schema.record import Json, digest
 from rig.suites.trace.documents import Written, parse, reading
 
 ASK_USER = "ask_user"

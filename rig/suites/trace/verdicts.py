@@ -7,7 +7,7 @@ from functools import partial
 from itertools import groupby, pairwise
 from typing import Any
 
-from rig.protocol.units import plural
+from rig.schema.units import plural
 from rig.suites.trace import statements
 from rig.suites.trace.calls import Made, Spec, Trace, alternatives, call_words, fits, fitting, spec_words
 from rig.suites.trace.matching import unmatched

@@ -8,14 +8,14 @@ from pathlib import Path
 from rig.hardware.discovery import find_gpus
 from rig.hardware.host import describe_machine
 from rig.profiles.locks import changes, lock_path, read_lock, write_lock
-from rig.protocol.errors import BadInput
-from rig.protocol.profile import Profile
-from rig.protocol.record import Json
 from rig.runner.box import LocalBox
 from rig.runner.entrant import Entrant, Watcher
 from rig.runner.night import suite_of, this_box
 from rig.runner.order import choose_tasks
-from rig.runner.setup import Setup
+from rig.runner.spec import RunSpec
+from rig.schema.errors import BadInput
+from rig.schema.profile import Profile
+from rig.schema.record import Json
 from rig.servers.engines import ENGINES
 from rig.servers.engines.launched import LaunchedEngine
 from rig.servers.fleet import Fleet, claiming
@@ -51,15 +51,15 @@ async def pin(profile: Profile, wait: bool) -> Json:
     }
 
 
-async def examine(setup: Setup, watcher: Watcher, wait: bool) -> Json:
+async def examine(spec: RunSpec, watcher: Watcher, wait: bool) -> Json:
     """A run's preflight, alone. It writes no lock."""
-    box = LocalBox([replace(Entrant(setup, RunFolder(cache("empty")), watcher).seating(), log_file=_log_file)])
-    async with suite_of(setup, _log_file("worker")) as suite:
-        tasks = choose_tasks(suite.catalogue, setup.options)
+    box = LocalBox([replace(Entrant(spec, RunFolder(cache("empty")), watcher).seating(), log_file=_log_file)])
+    async with suite_of(spec, _log_file("worker")) as suite:
+        tasks = choose_tasks(suite.catalogue, spec.options)
         check_disk(Path(), len(tasks))
         async with this_box(box, suite, tasks[0].id, wait):
             arrival = await box.bring_up(0)
-    lock, checks = arrival.pins.agent, arrival.sitting.preflight
+    lock, checks = arrival.pins.agent, arrival.start.preflight
     assert checks
     return {"lock": lock.model_dump(mode="json"), "unverified": lock.unverified(), **checks.model_dump(mode="json")}
 

@@ -4,9 +4,9 @@ from collections import deque
 from contextlib import suppress
 from itertools import pairwise
 
-from rig.protocol.chat import Call, Message, Reply, Request
-from rig.protocol.episode import Episode, EpisodeOver
-from rig.protocol.run import Run
+from rig.schema.chat import Call, Message, Reply, Request
+from rig.schema.episode import Episode, EpisodeOver
+from rig.schema.run import Run
 from rig.suites.base import Suite
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from rig.protocol.record import Json, Record
+from rig.schema.record import Json, Record
 
 SAMPLE_SECONDS = 2
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from rig.cli.live import Display, display
-from rig.protocol.errors import RigError
 from rig.runner.deadline import until
+from rig.schema.errors import RigError
 
 T = TypeVar("T")
 
@@ -24,7 +24,7 @@ class DeadlineReached(RigError):
         super().__init__("The deadline came before the first episode could start. Allow more time.")
 
 
-def drive(work: Callable[[Display], Coroutine[Any, Any, T]], deadline: float | None = None) -> T:
+def run_until_stopped(work: Callable[[Display], Coroutine[Any, Any, T]], deadline: float | None = None) -> T:
     received: list[int] = []
 
     async def main(shown: Display) -> T:

@@ -4,11 +4,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from rig.protocol.chat import Call, Message, Role
-from rig.protocol.episode import Grade, Limit, Outcome, Task
-from rig.protocol.hardware import Machine, Speeds
-from rig.protocol.pins import Benchmark
-from rig.protocol.record import Record
+from rig.schema.chat import Call, Message, Role
+from rig.schema.episode import Grade, Limit, Outcome, Task
+from rig.schema.hardware import Machine, Speeds
+from rig.schema.pins import Benchmark
+from rig.schema.record import Record
 
 
 class Preflight(Record):
@@ -19,7 +19,7 @@ class Preflight(Record):
     warnings: tuple[str, ...] = ()
 
 
-class Sitting(Record):
+class ServersStarted(Record):
     """Servers came up for this run: at its start, on a resume, or for its turn in a comparison."""
 
     event: Literal["sitting"] = "sitting"
@@ -66,14 +66,14 @@ class Started(EpisodeEvent):
     node: str | None = None
 
 
-class Noted(EpisodeEvent):
+class MessageEvent(EpisodeEvent):
     """A message that no model wrote: a tool's result, or a scripted line."""
 
     event: Literal["noted"] = "noted"
     message: Message
 
 
-class Called(EpisodeEvent):
+class ModelCallEvent(EpisodeEvent):
     event: Literal["called"] = "called"
     call: Call
     charged_seconds: float
@@ -106,5 +106,5 @@ class Regraded(Record):
     verdicts: tuple[Ended, ...]
 
 
-AnyEpisodeEvent = Started | Noted | Called | Restarted | Ended
-Event = Annotated[Sitting | Planned | ServerRestarted | Regraded | AnyEpisodeEvent, Field(discriminator="event")]
+AnyEpisodeEvent = Started | MessageEvent | ModelCallEvent | Restarted | Ended
+Event = Annotated[ServersStarted | Planned | ServerRestarted | Regraded | AnyEpisodeEvent, Field(discriminator="event")]

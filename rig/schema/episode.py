@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from rig.protocol.chat import Call, Message, Role, ToolCall
-from rig.protocol.record import Record
-from rig.protocol.tally import Tally
+from rig.schema.chat import Call, Message, Role, ToolCall
+from rig.schema.record import Record
+from rig.schema.totals import UsageTotals
 
 
 class Outcome(StrEnum):
@@ -120,7 +120,7 @@ class Episode:
     charged_seconds: float = 0  # what counts against the limit
     spans: tuple[Span, ...] = ()
     restarts: tuple[str, ...] = ()
-    tallies: dict[Role, Tally] = field(default_factory=dict)
+    role_totals: dict[Role, UsageTotals] = field(default_factory=dict)
     turns: int = 0
     transcript: str = ""  # a digest of all that was said, the same for trials that repeat each other
     earlier_rewards: tuple[float | None, ...] = ()  # before each re-scoring
@@ -154,11 +154,11 @@ class Episode:
         return self.outcome.is_graded or (self.outcome is Outcome.GRADER_ERROR and self.is_whole)
 
     @property
-    def total(self) -> Tally:
-        return Tally.sum(self.tallies.values())
+    def total(self) -> UsageTotals:
+        return UsageTotals.sum(self.role_totals.values())
 
-    def tally(self, role: Role) -> Tally:
-        return self.tallies.get(role) or Tally()
+    def totals(self, role: Role) -> UsageTotals:
+        return self.role_totals.get(role) or UsageTotals()
 
     def conversation(self) -> list[Message]:
         return [message for step in self.steps if (message := as_message(step))]

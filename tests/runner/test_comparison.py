@@ -35,7 +35,7 @@ def model(passes):
     return respond
 
 
-def contest(rig, *args, **models):
+def comparison(rig, *args, **models):
     write_suite(rig)
     servers = {name: rig.serve(model(passes), name) for name, passes in models.items()}
     profiles = [word for name in models for word in ("--profile", name)]
@@ -43,7 +43,7 @@ def contest(rig, *args, **models):
 
 
 def test_it_stops_at_a_verdict_and_stops_spending_on_a_loser(rig):
-    result, servers = contest(
+    result, servers = comparison(
         rig, "--until-decided", good=lambda _: True, bad=lambda _: False, fair=lambda number: number % 2
     )
     verdicts = {(pair["a"], pair["b"]): pair["verdict"] for pair in result.json["comparisons"]}
@@ -56,7 +56,7 @@ def test_it_stops_at_a_verdict_and_stops_spending_on_a_loser(rig):
 
 
 def test_it_ends_undecided_when_greedy_trials_only_repeat(rig):
-    result, servers = contest(
+    result, servers = comparison(
         rig, "--until-decided", "--trials", "20", a=lambda number: number % 2, b=lambda number: number % 3
     )
     assert (result.json["verdict"], result.json["distinct_pairs"]) == ("undecided", 40)

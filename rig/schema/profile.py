@@ -16,9 +16,9 @@ from pydantic import (
     model_serializer,
 )
 
-from rig.protocol.chat import ROLES, Role
-from rig.protocol.record import Json, Record
-from rig.protocol.units import parse_duration, parse_tokens
+from rig.schema.chat import ROLES, Role
+from rig.schema.record import Json, Record
+from rig.schema.units import parse_duration, parse_tokens
 
 _LABELS = ("name", "source", "like", "description", "note", "run")
 _PLACES = ("binary", "url", "api_key_env", "weights", "file", "revision", "template", "devices")

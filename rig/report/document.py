@@ -14,17 +14,17 @@ from markupsafe import Markup
 from rig.analysis.account import next_command
 from rig.analysis.compare import Conversations
 from rig.analysis.score import by_task
-from rig.protocol.hardware import Sample
-from rig.protocol.record import Json
-from rig.protocol.run import Run
-from rig.protocol.units import plain
 from rig.report import charts, comparison, result, text
-from rig.report.chapter import Chapter
+from rig.report.run_section import RunSection
+from rig.schema.hardware import Sample
+from rig.schema.record import Json
+from rig.schema.run import Run
+from rig.schema.units import plain
 
 _PAGE = Path(__file__).parent / "page"
 
 
-class Story:
+class Report:
     def __init__(
         self,
         runs: Sequence[Run],
@@ -33,13 +33,13 @@ class Story:
         conversations: Conversations,
         compared: Json | None,
         refusal: str | None,
-        contest: str | None,
+        comparison: str | None,
     ) -> None:
-        self.compared, self.refusal, self._contest = compared, refusal, contest
+        self.compared, self.refusal, self._comparison_folder = compared, refusal, comparison
         names = [run.profile.name for run in runs]
         names = names if len(set(names)) == len(names) else [run.path for run in runs]
-        self.chapters = [
-            Chapter(*each, samples[each[1].path], conversations) for each in zip(names, runs, summaries, strict=True)
+        self.sections = [
+            RunSection(*each, samples[each[1].path], conversations) for each in zip(names, runs, summaries, strict=True)
         ]
 
     def html(self) -> Iterator[str]:
@@ -54,8 +54,8 @@ class Story:
         return self._render("report.html", jinja2.Environment(autoescape=True), nonce=secrets.token_hex(16), **inlined)
 
     def markdown(self) -> Iterator[str]:
-        for chapter in self.chapters:
-            for _ in chapter.episodes():
+        for section in self.sections:
+            for _ in section.episodes():
                 pass
         return self._render(
             "record.md", jinja2.Environment(finalize=_as_markdown_text, trim_blocks=True, lstrip_blocks=True)
@@ -66,11 +66,11 @@ class Story:
         environment.filters["data"] = _as_script_data
         modules = {"text": text, "result": result, "comparison": comparison, "charts": charts}
         source = (_PAGE / template).read_text(encoding="utf-8")
-        return environment.from_string(source).generate(story=self, **modules, **extra)
+        return environment.from_string(source).generate(report=self, **modules, **extra)
 
     def headline(self) -> str:
         if not self.compared:
-            return self.chapters[0].name if len(self.chapters) == 1 else f"{len(self.chapters)} runs"
+            return self.sections[0].name if len(self.sections) == 1 else f"{len(self.sections)} runs"
         if len(self.compared["profiles"]) == 2:
             return comparison.verdict_sentence(self.compared, self.compared["margin"])
         rates = {
@@ -93,7 +93,7 @@ class Story:
         )
 
     def next_command(self) -> tuple[str, str]:
-        runs = [chapter.run for chapter in self.chapters]
+        runs = [section.run for section in self.sections]
         if len(runs) == 1:
             return next_command(runs[0])
         if self.compared and any(pair["verdict"] == "undecided" for pair in self.compared["comparisons"]):
@@ -103,7 +103,7 @@ class Story:
             for run in runs:
                 command, why = next_command(run)
                 if command.startswith("rig resume"):
-                    return command.replace(shlex.quote(run.path), shlex.quote(self._contest or run.path)), why
+                    return command.replace(shlex.quote(run.path), shlex.quote(self._comparison_folder or run.path)), why
         if self.refusal and len({run.pins.benchmark.domain for run in runs}) == 1:
             return "; ".join(shlex.join(["rig", "rescore", run.path]) for run in runs), "grades them under one pin"
         alike = [run.path for run in runs if run.pins.benchmark.domain == runs[0].pins.benchmark.domain]
@@ -111,7 +111,7 @@ class Story:
 
     def grid(self) -> list[tuple[str, list[tuple[int, int]]]]:
         """For each task, hardest first: each run's passes and scored trials."""
-        played = [by_task(chapter.run.episodes.values()) for chapter in self.chapters]
+        played = [by_task(section.run.episodes.values()) for section in self.sections]
         tasks = dict.fromkeys(task for own in played for task in own)
         rows = [
             (task, [(sum(each.passed for each in own.get(task, ())), len(own.get(task, ()))) for own in played])
@@ -121,13 +121,13 @@ class Story:
 
     def groups(self) -> dict[str, list[tuple[str, ...]]]:
         tables: dict[str, dict[str, dict[str, str]]] = {}
-        for chapter in self.chapters:
-            for way, named in chapter.summary["groups"].items():
+        for section in self.sections:
+            for way, named in section.summary["groups"].items():
                 for name, rate, interval, _ in result.group_rows(named):
-                    tables.setdefault(way, {}).setdefault(name, {})[chapter.name] = f"{rate} ({interval})"
+                    tables.setdefault(way, {}).setdefault(name, {})[section.name] = f"{rate} ({interval})"
         return {
             way: [
-                (name, *(cells.get(chapter.name, text.UNKNOWN) for chapter in self.chapters))
+                (name, *(cells.get(section.name, text.UNKNOWN) for section in self.sections))
                 for name, cells in rows.items()
             ]
             for way, rows in tables.items()

@@ -1,7 +1,7 @@
 """Proof of what ran: a lock for each role, the benchmark, and the series that they add up to."""
 
-from rig.protocol.chat import ROLES, Role
-from rig.protocol.record import Json, Record, digest
+from rig.schema.chat import ROLES, Role
+from rig.schema.record import Json, Record, digest
 
 # What the first release hashed. Changing either list would change the series of every stored run.
 _FIRST_FACTS = (
@@ -11,7 +11,7 @@ _FIRST_FACTS = (
 _FIRST_BENCHMARK = ("suite", "domain", "engine_hash", "data_hash", "retrieval")
 
 
-class Effective(Record):
+class ServerInfo(Record):
     """What a running server says of itself. None is unverified."""
 
     engine: str | None = None
@@ -43,7 +43,7 @@ class Lock(Record):
     profile: str
     weights: tuple[str, ...] | None  # the SHA-256 of each file
     settings: Json
-    effective: Effective
+    effective: ServerInfo
 
     def identity(self) -> Json:
         weights = None if self.weights is None else list(self.weights)
@@ -51,7 +51,7 @@ class Lock(Record):
 
     def as_known_to(self, earlier: "Lock") -> "Lock":
         """This lock without the facts that the rig which wrote an earlier one did not record."""
-        unrecorded = Effective.model_fields.keys() - {*_FIRST_FACTS, *earlier.effective.model_fields_set}
+        unrecorded = ServerInfo.model_fields.keys() - {*_FIRST_FACTS, *earlier.effective.model_fields_set}
         if (
             self.effective.swaps and "swaps" in unrecorded
         ):  # that rig asked the router, and learned nothing of the model

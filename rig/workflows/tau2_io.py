@@ -5,10 +5,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from rig.protocol.errors import BadInput
-from rig.protocol.record import Json, describe_changes
-from rig.protocol.run import Run
-from rig.runner.rescoring import grading_options
+from rig.schema.errors import BadInput
+from rig.schema.record import Json, describe_changes
+from rig.schema.run import Run
 from rig.store.folder import RunFolder
 from rig.suites.tau2.exporting import exported_info, exported_simulation
 from rig.suites.tau2.importing import imported_events, imported_manifest
@@ -17,6 +16,7 @@ from rig.suites.tau2.suite import open_tau2
 from rig.system.files import replacing
 from rig.system.places import cache
 from rig.system.progress import counting
+from rig.workflows.rescoring import grading_options
 
 
 def import_results(file: Path, folder: RunFolder) -> None:
@@ -59,7 +59,7 @@ async def export_results(folder: RunFolder, target: Path) -> int:
 async def _info_and_tasks(folder: RunFolder, run: Run, task_ids: list[str]) -> Json:
     if run.manifest.is_imported and not run.has_other_grader:
         return folder.source()
-    async with open_tau2(grading_options(run, {}), cache("logs") / "worker.log", patience=120) as suite:
+    async with open_tau2(grading_options(run, {}), cache("logs") / "worker.log", timeout=120) as suite:
         if changes := describe_changes(run.pins.graded_by.identity(), suite.benchmark.identity()):
             raise BadInput(
                 f"{suite.benchmark.source} has changed since it graded this run:\n{changes}\nRun `rig rescore` first."

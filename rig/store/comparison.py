@@ -6,40 +6,40 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from rig.protocol.errors import BadInput
-from rig.protocol.run import Contest
+from rig.schema.errors import BadInput
+from rig.schema.run import Comparison
 from rig.store.encoding import refuse_if_newer
 from rig.store.folder import COMPARISON, RunFolder, locate
 from rig.system.files import write_text
 
 
 @dataclass(frozen=True)
-class ContestFolder:
+class ComparisonFolder:
     path: Path
 
     @classmethod
-    def find(cls, reference: str) -> "ContestFolder | None":
-        return cls(path) if (path := locate(reference)) and cls(path).holds_contest else None
+    def find(cls, reference: str) -> "ComparisonFolder | None":
+        return cls(path) if (path := locate(reference)) and cls(path).holds_comparison else None
 
     @property
     def _rules(self) -> Path:
         return self.path / COMPARISON
 
     @property
-    def holds_contest(self) -> bool:
+    def holds_comparison(self) -> bool:
         return self._rules.is_file()
 
-    def read(self) -> Contest:
+    def read(self) -> Comparison:
         try:
-            return Contest.model_validate_json(self._rules.read_bytes())
+            return Comparison.model_validate_json(self._rules.read_bytes())
         except ValidationError as error:
             refuse_if_newer(error, self.path)
             raise BadInput(f"{self._rules} is damaged. Its runs still open one by one.") from None
 
-    def write(self, rules: Contest) -> None:
+    def write(self, rules: Comparison) -> None:
         write_text(self._rules, rules.model_dump_json(indent=2) + "\n")
 
-    def runs(self, rules: Contest) -> list[RunFolder]:
+    def runs(self, rules: Comparison) -> list[RunFolder]:
         return [RunFolder(self.path / name) for name in rules.profiles]
 
     def remove_if_empty(self) -> None:
@@ -49,9 +49,9 @@ class ContestFolder:
 
 def find_runs(references: list[str]) -> list[RunFolder]:
     """Each run named, and each run of a comparison named."""
-    contests = [(reference, ContestFolder.find(reference)) for reference in references]
+    comparisons = [(reference, ComparisonFolder.find(reference)) for reference in references]
     return [
         run
-        for name, contest in contests
-        for run in (contest.runs(contest.read()) if contest else [RunFolder.find(name)])
+        for name, comparison in comparisons
+        for run in (comparison.runs(comparison.read()) if comparison else [RunFolder.find(name)])
     ]

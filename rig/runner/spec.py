@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rig.profiles.loading import load_profile, profile_exists
-from rig.protocol.chat import Role
-from rig.protocol.errors import BadInput
-from rig.protocol.pins import Benchmark
-from rig.protocol.profile import Profile, RunOptions
-from rig.protocol.record import Json
-from rig.protocol.run import Run
-from rig.protocol.units import parse_duration
+from rig.schema.chat import Role
+from rig.schema.errors import BadInput
+from rig.schema.pins import Benchmark
+from rig.schema.profile import Profile, RunOptions
+from rig.schema.record import Json
+from rig.schema.run import Run
+from rig.schema.units import parse_duration
 from rig.servers.defaults import gguf_profile, is_gguf
 from rig.store.moving import relocated
 from rig.system.files import validate
@@ -21,7 +21,7 @@ DECIDING_TRIALS = 4
 
 
 @dataclass(frozen=True)
-class Setup:
+class RunSpec:
     profiles: dict[Role, Profile]
     options: RunOptions
     checked: bool = True  # by preflight
@@ -60,7 +60,7 @@ def load_agents(references: Sequence[str], weights: str | None, like: str | None
     return agents
 
 
-def new_setup(agent: Profile, typed: Json, checked: bool = True, defaults: RunOptions | None = None) -> Setup:
+def new_spec(agent: Profile, typed: Json, checked: bool = True, defaults: RunOptions | None = None) -> RunSpec:
     """What is typed wins over the profile's defaults."""
     options = with_typed(defaults or agent.run, typed)
     if options.domain and options.suite:
@@ -77,15 +77,15 @@ def new_setup(agent: Profile, typed: Json, checked: bool = True, defaults: RunOp
         profiles["user"] = other(options.user) if options.user else agent
         if options.judge and options.judge != "none":
             profiles["judge"] = other(options.judge)
-    return Setup(profiles, options, checked)
+    return RunSpec(profiles, options, checked)
 
 
-def new_setups(agents: Sequence[Profile], typed: Json, checked: bool, until_decided: bool) -> list[Setup]:
+def new_specs(agents: Sequence[Profile], typed: Json, checked: bool, until_decided: bool) -> list[RunSpec]:
     """Profiles that are compared all take the first one's defaults, so that they play the same episodes."""
     if until_decided and len(agents) < 2:
         raise BadInput("--until-decided compares profiles. Give --profile twice.")
     defaults = agents[0].run.model_copy(update={"trials": DECIDING_TRIALS} if until_decided else {})
-    return [new_setup(agent, typed, checked, defaults) for agent in agents]
+    return [new_spec(agent, typed, checked, defaults) for agent in agents]
 
 
 def stored_options(run: Run, benchmark: Benchmark) -> RunOptions:
@@ -98,9 +98,9 @@ def stored_options(run: Run, benchmark: Benchmark) -> RunOptions:
     return relocated(run.manifest.options.model_copy(update={} if run.manifest.is_imported and is_own else source), run)
 
 
-def resumed_setup(run: Run, typed: Json, weights: str | None, checked: bool) -> Setup:
+def resumed_spec(run: Run, typed: Json, weights: str | None, checked: bool) -> RunSpec:
     """Profiles are read again, so that a server may move and a changed setting is noticed."""
-    last = run.sittings[-1] if run.sittings else None
+    last = run.starts[-1] if run.starts else None
     carried = last.model_dump(include={"task_timeout", "stall_timeout"}) if last else {}
     options = with_typed(stored_options(run, run.manifest.pins.benchmark).model_copy(update=carried), typed)
 
@@ -116,7 +116,7 @@ def resumed_setup(run: Run, typed: Json, weights: str | None, checked: bool) -> 
         return found.model_copy(update={"weights": where}) if where else found
 
     profiles = {role: again(stored) for role, stored in run.manifest.profiles.items()}
-    return Setup(profiles, options, checked and not (last and last.preflight is None))
+    return RunSpec(profiles, options, checked and not (last and last.preflight is None))
 
 
 def with_typed(defaults: RunOptions, typed: Json) -> RunOptions:

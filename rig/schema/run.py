@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 
-from rig.protocol.chat import Role
-from rig.protocol.episode import Episode, Key, Outcome, Task
-from rig.protocol.events import Regraded, ServerRestarted, Sitting
-from rig.protocol.hardware import Machine
-from rig.protocol.pins import Pins
-from rig.protocol.profile import Profile, RunOptions
-from rig.protocol.record import Record
+from rig.schema.chat import Role
+from rig.schema.episode import Episode, Key, Outcome, Task
+from rig.schema.events import Regraded, ServerRestarted, ServersStarted
+from rig.schema.hardware import Machine
+from rig.schema.pins import Pins
+from rig.schema.profile import Profile, RunOptions
+from rig.schema.record import Record
 
 DAMAGED = "a line of it in the journal is damaged or missing"  # the detail of such an episode, and why it restarts
 
@@ -51,7 +51,7 @@ def _unverified_servers(pins: Pins, profiles: Mapping[Role, Profile]) -> dict[Ro
     return {role: (each.name, each.url) for role, each in profiles.items() if role in locks and not locks[role].weights}
 
 
-class Contest(Record):
+class Comparison(Record):
     """The rules of a comparison that `rig run` plays. Each profile's run is an ordinary one."""
 
     format: int = 1
@@ -70,7 +70,7 @@ class Run:
     trials: int = 0
     episodes: dict[Key, Episode] = field(default_factory=dict)
     outcomes: Counter[Outcome] = field(default_factory=Counter)
-    sittings: list[Sitting] = field(default_factory=list)
+    starts: list[ServersStarted] = field(default_factory=list)
     server_restarts: list[ServerRestarted] = field(default_factory=list)
 
     regrading: Regraded | None = None  # the latest
@@ -99,6 +99,6 @@ class Run:
         """The machine that played all of an episode, if one kind of machine did."""
         machines = []
         for span in episode.spans:
-            before = (each for each in reversed(self.sittings) if each.at <= span.start and each.node == span.node)
+            before = (each for each in reversed(self.starts) if each.at <= span.start and each.node == span.node)
             machines += [each.machine for each in islice(before, 1)]
         return machines[0] if machines and all(each.kind() == machines[0].kind() for each in machines) else None

@@ -10,7 +10,7 @@ from typing import Literal
 
 from pydantic_core import from_json, to_json
 
-from rig.protocol.record import Json, Record
+from rig.schema.record import Json, Record
 
 Role = Literal["agent", "user", "judge"]
 ROLES: tuple[Role, ...] = ("agent", "user", "judge")
@@ -117,7 +117,7 @@ class Message(Record):
 CountedBy = Literal["server", "stream", "tokenizer"]
 
 
-class Meter(Record):
+class CallMetrics(Record):
     """Rates are kept as tokens and seconds, so that they can be pooled over calls."""
 
     seconds: float | None = None
@@ -159,7 +159,7 @@ class Call(Record):
     request: str  # its fingerprint: storing whole requests would grow with the square of the conversation
     tools_offered: int | None = None
     reply: Reply
-    meter: Meter
+    meter: CallMetrics
     fault: Fault | None = None
 
     @property

@@ -4,15 +4,15 @@ import logging
 
 import typer
 
-from rig.cli.driving import DeadlineReached, drive
 from rig.cli.live import Display
 from rig.cli.output import present
 from rig.cli.reading import Runs
-from rig.protocol.errors import RigError
+from rig.cli.signals import DeadlineReached, run_until_stopped
 from rig.report.comparison import comparison_lines
 from rig.report.result import result_lines
 from rig.runner.entrant import Entrant
 from rig.runner.night import Night
+from rig.schema.errors import RigError
 
 log = logging.getLogger(__name__)
 
@@ -21,12 +21,12 @@ def play(night: Night, deadline: float | None, wait: bool, cluster: str | None, 
     entrants: list[Entrant] = []
 
     async def work(shown: Display) -> None:
-        shown.runs_expected = len(night.setups)
-        entrants.extend(Entrant(*each, shown) for each in zip(night.setups, night.folders, strict=True))
+        shown.runs_expected = len(night.specs)
+        entrants.extend(Entrant(*each, shown) for each in zip(night.specs, night.folders, strict=True))
         await night.play(entrants, deadline, wait, cluster)
 
     try:
-        drive(work, deadline)
+        run_until_stopped(work, deadline)
     except RigError as error:
         if not entrants or not all(entrant.is_open for entrant in entrants):
             raise
@@ -44,9 +44,9 @@ def conclude(night: Night, as_json: bool) -> None:
 
 def _present(night: Night, as_json: bool) -> bool:
     """Returns whether any episode ended in an error."""
-    home = (night.contest or night.folders[0]).path
+    home = (night.comparison or night.folders[0]).path
     runs = Runs([str(home)])
-    if night.contest:
+    if night.comparison:
         present({"run": str(home), **runs.compare(), "runs": runs.summaries}, as_json, comparison_lines)
     else:
         present(runs.summaries[0], as_json, result_lines)

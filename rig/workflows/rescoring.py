@@ -3,16 +3,15 @@
 import os
 from collections.abc import Iterator
 
-from rig.protocol.chat import Call, Reply, Request
-from rig.protocol.episode import Episode, EpisodeOver, Outcome
-from rig.protocol.errors import BadInput
-from rig.protocol.events import Ended, Event, Regraded
-from rig.protocol.profile import RunOptions
-from rig.protocol.record import Json
-from rig.protocol.run import Run
 from rig.runner.caller import STALL_SECONDS
-from rig.runner.missing_steps import lacks_a_step
-from rig.runner.setup import stored_options, with_typed
+from rig.runner.spec import stored_options, with_typed
+from rig.schema.chat import Call, Reply, Request
+from rig.schema.episode import Episode, EpisodeOver, Outcome
+from rig.schema.errors import BadInput
+from rig.schema.events import Ended, Event, Regraded
+from rig.schema.profile import RunOptions
+from rig.schema.record import Json
+from rig.schema.run import Run
 from rig.store.folder import RunFolder
 from rig.store.integrity import damaged_end
 from rig.suites.base import Suite
@@ -21,6 +20,7 @@ from rig.system.claims import claim
 from rig.system.clock import now
 from rig.system.progress import counting
 from rig.system.tasks import together
+from rig.workflows.missing_steps import lacks_a_step
 
 
 def grading_options(run: Run, typed: Json) -> RunOptions:

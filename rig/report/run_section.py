@@ -8,19 +8,19 @@ from rig.analysis.account import Exercise, where_time_went
 from rig.analysis.compare import Conversations
 from rig.analysis.score import ratio
 from rig.analysis.traces import decisive
-from rig.protocol.chat import Call
-from rig.protocol.episode import Episode, as_message
-from rig.protocol.hardware import Sample
-from rig.protocol.record import Json
-from rig.protocol.run import Run
-from rig.protocol.units import plural
 from rig.report import charts, text
-from rig.report.checkup import describe_gpu
 from rig.report.conversation import step_label
+from rig.report.doctor import describe_gpu
 from rig.report.traces import explain
+from rig.schema.chat import Call
+from rig.schema.episode import Episode, as_message
+from rig.schema.hardware import Sample
+from rig.schema.record import Json
+from rig.schema.run import Run
+from rig.schema.units import plural
 
 
-class Chapter:
+class RunSection:
     """One run's part. `exercise` and `depths` fill as `episodes` is read, so that the journal is read once."""
 
     def __init__(

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple, cast
 
-from rig.protocol.chat import Call, CountedBy
-from rig.protocol.hardware import Speeds
+from rig.schema.chat import Call, CountedBy
+from rig.schema.hardware import Speeds
 
 
 class Count(NamedTuple):
@@ -28,7 +28,7 @@ class Rate(NamedTuple):
         return self.tokens / self.seconds if self.tokens and self.seconds else None
 
 
-class Tally(NamedTuple):
+class UsageTotals(NamedTuple):
     calls: int = 0
     answers: int = 0
     seconds: float = 0
@@ -46,7 +46,7 @@ class Tally(NamedTuple):
     reasoning_counted_by: frozenset[CountedBy] = frozenset()
 
     @classmethod
-    def of(cls, call: Call, earlier_prompt: int | None = None) -> "Tally":
+    def of(cls, call: Call, earlier_prompt: int | None = None) -> "UsageTotals":
         meter = call.meter
 
         def count(tokens: int | None) -> Count:
@@ -75,13 +75,13 @@ class Tally(NamedTuple):
         )
 
     @classmethod
-    def sum(cls, tallies: Iterable["Tally"]) -> "Tally":
+    def sum(cls, parts: Iterable["UsageTotals"]) -> "UsageTotals":
         def added(column: tuple[Any, ...]) -> Any:
             if isinstance(first := column[0], tuple):
                 return cast(Any, first)._make(map(sum, zip(*column, strict=True)))
             return first.union(*column) if isinstance(first, frozenset) else sum(column)
 
-        return cls(*map(added, zip(*tallies, strict=True)))
+        return cls(*map(added, zip(*parts, strict=True)))
 
     @property
     def speeds(self) -> Speeds:

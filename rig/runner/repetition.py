@@ -4,8 +4,8 @@ import re
 from collections import Counter, defaultdict, deque
 from typing import NamedTuple
 
-from rig.protocol.chat import Reply, Role
-from rig.protocol.episode import EpisodeOver, Outcome
+from rig.schema.chat import Reply, Role
+from rig.schema.episode import EpisodeOver, Outcome
 
 VERSION = 1  # part of the series: raise it if anything more comes to count as a loop
 REPEATS = 10
@@ -22,7 +22,7 @@ class _Turn(NamedTuple):
     results: list[str | None]
 
 
-class LoopGuard:
+class RepetitionGuard:
     def __init__(self) -> None:
         self._recent: dict[Role, deque[_Turn]] = defaultdict(lambda: deque(maxlen=CYCLE))
         self._streaks: Counter[Role] = Counter()

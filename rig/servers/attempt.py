@@ -8,10 +8,10 @@ from typing import Any
 
 import httpx
 
-from rig.protocol.chat import Call, Fault, Meter, Reply, Request, ToolCall
-from rig.protocol.profile import Sampling
-from rig.protocol.record import Json
-from rig.protocol.units import duration
+from rig.schema.chat import Call, CallMetrics, Fault, Reply, Request, ToolCall
+from rig.schema.profile import Sampling
+from rig.schema.record import Json
+from rig.schema.units import duration
 from rig.servers.api import NETWORK_ERRORS
 from rig.servers.backoff import retry_after
 from rig.servers.bodies import DONE, MAX_DOCUMENT_BYTES, TooLong, documents, read_at_most
@@ -36,14 +36,14 @@ class _ProbeFailed(Exception):
 
 
 @dataclass(frozen=True)
-class Patience:
+class StallTimeouts:
     """How long a stream may be silent, before its first token and after it."""
 
     first: float
     between: float
 
 
-class Exchange:
+class Attempt:
     """One request. What has arrived can still be read after it is cancelled."""
 
     def __init__(self, server: Server, request: Request, sampling: Sampling, seed: int, split: bool = False) -> None:
@@ -55,13 +55,13 @@ class Exchange:
     def retry_after(self) -> float | None:
         return self.stream.error.retry_after if self.stream.error else None
 
-    async def send(self, patience: Patience) -> Call:
+    async def send(self, timeouts: StallTimeouts) -> Call:
         """Like `attempt`, but an outage is waited out."""
         server, backoff = self._server, self._server.backoff()
         while True:
             await server.ready()
             self.stream = Stream()
-            call = await self.attempt(patience)
+            call = await self.attempt(timeouts)
             if not call.fault or backoff.is_spent:
                 return call
             was_away = call.fault.kind == "transport" and not backoff.waited and await server.was_away()
@@ -69,14 +69,14 @@ class Exchange:
                 return call
             await backoff.pause(call.fault.detail[:200], self.retry_after)
 
-    async def attempt(self, patience: Patience) -> Call:
-        call = self.call(await self._exchange(patience))
+    async def attempt(self, timeouts: StallTimeouts) -> Call:
+        call = self.call(await self._request_reply(timeouts))
         if call.fault:
             return call
 
         async def count(request: Request) -> int | None:
-            probe = Exchange(self._server, request, self._sampling.model_copy(update={"max_tokens": 1}), self._seed)
-            fault = await probe._exchange(patience)
+            probe = Attempt(self._server, request, self._sampling.model_copy(update={"max_tokens": 1}), self._seed)
+            fault = await probe._request_reply(timeouts)
             if fault and fault.kind not in ("overflow", "unparsable", "refused"):
                 self.stream.error = probe.stream.error
                 raise _ProbeFailed(fault)
@@ -122,9 +122,9 @@ class Exchange:
         calls = tuple(ToolCall(**clean(call)) for call in reply.tool_calls)
         return Reply(**clean(reply), tool_calls=calls)
 
-    async def _exchange(self, patience: Patience) -> Fault | None:
+    async def _request_reply(self, timeouts: StallTimeouts) -> Fault | None:
         server, cap, logged = self._server, self._sampling.max_tokens, self._server.log_length()
-        fault = await self._post(self._body, patience)
+        fault = await self._post(self._body, timeouts)
         if fault and fault.kind == "transport" and (overflow := _LOGGED_OVERFLOW.search(server.log_since(logged))):
             return Fault(kind="overflow", detail=overflow[0])
         if fault and fault.kind in ("overflow", "refused") and self.stream.error and not self.stream.pieces:
@@ -132,20 +132,20 @@ class Exchange:
             for smaller in smaller_caps(self.stream.error, cap, only_the_cap_overflows=0 < room < cap):
                 self.stream = Stream()
                 body = {key: value for key, value in self._body.items() if key != "max_tokens"}
-                fault = await self._post(body | ({"max_tokens": smaller} if smaller else {}), patience)
+                fault = await self._post(body | ({"max_tokens": smaller} if smaller else {}), timeouts)
                 if not fault or fault.kind not in ("overflow", "refused"):
                     break
         return fault
 
-    async def _post(self, body: Json, patience: Patience) -> Fault | None:
+    async def _post(self, body: Json, timeouts: StallTimeouts) -> Fault | None:
         server, stream = self._server, self.stream
         try:
             async with (
-                asyncio.timeout(patience.first) as silence,
+                asyncio.timeout(timeouts.first) as silence,
                 aclosing(await server.api.chat(body, server.effective.engine)) as response,
             ):
                 if response.is_success:
-                    await self._read(response, patience, silence)
+                    await self._read(response, timeouts, silence)
                 else:
                     text = await read_at_most(response, _MOST_ERROR_CHARACTERS + _ROOM_FOR_A_KEY)
                     stream.error = ErrorReply(
@@ -153,7 +153,7 @@ class Exchange:
                     )
             broke = Fault(kind="transport", detail="the reply ended before it was finished")
         except TimeoutError:
-            waited = patience.between if stream.pieces else patience.first
+            waited = timeouts.between if stream.pieces else timeouts.first
             broke = Fault(kind="stalled", detail=f"the server sent nothing for {duration(waited)}")
         except TooLong as error:
             broke, stream.is_whole = Fault(kind="transport", detail=str(error)), False
@@ -169,7 +169,7 @@ class Exchange:
         stream.finish_reason = self._why_it_ended(body.get("max_tokens"))
         return None
 
-    async def _read(self, response: httpx.Response, patience: Patience, silence: asyncio.Timeout) -> None:
+    async def _read(self, response: httpx.Response, timeouts: StallTimeouts, silence: asyncio.Timeout) -> None:
         stream, cap, now = self.stream, self._sampling.max_tokens, asyncio.get_running_loop().time
         async with aclosing(documents(response, MAX_DOCUMENT_BYTES + _BYTES_A_TOKEN * cap)) as chunks:
             async for chunk in chunks:
@@ -185,7 +185,7 @@ class Exchange:
                 if stream.fault or stream.error or stream.finish_reason == "rig_cap":
                     break
                 if stream.progress != before:
-                    silence.reschedule(now() + (patience.between if stream.pieces else patience.first))
+                    silence.reschedule(now() + (timeouts.between if stream.pieces else timeouts.first))
 
     def _why_it_ended(self, cap: int | None) -> str:
         """By the counts first: vLLM and Ollama say `tool_calls` of any reply with a call, even one that they cut."""
@@ -195,7 +195,7 @@ class Exchange:
         at_cap = cap and (tokens == cap if said == "stop" else tokens >= cap)
         return "length" if said != "rig_cap" and (at_cap or fills_context) else said or "stop"
 
-    async def _tokenized(self, reply: Reply, meter: Meter) -> Meter:
+    async def _tokenized(self, reply: Reply, meter: CallMetrics) -> CallMetrics:
         """Counts that neither the server nor the stream gave. Tokenizing text again can differ by a few tokens."""
         server, update = self._server, dict[str, Any]()
         if reply.reasoning and meter.reasoning_tokens is None and (count := await server.count_tokens(reply.reasoning)):

@@ -14,12 +14,6 @@ from rig.analysis.likeness import seen_thinking, talks_alike, thinks_alike
 from rig.analysis.score import score
 from rig.analysis.usage import Telemetry
 from rig.profiles.locks import changes, read_lock
-from rig.protocol.errors import BadInput, RigError
-from rig.protocol.hardware import Machine, Speeds
-from rig.protocol.profile import RunOptions, is_greedy
-from rig.protocol.record import Json
-from rig.protocol.run import Manifest, Run
-from rig.protocol.units import plural
 from rig.runner.box import LocalBox, make_pins
 from rig.runner.entrant import Entrant, Watcher
 from rig.runner.folders import new_folder
@@ -28,7 +22,13 @@ from rig.runner.night import programme, suite_of, this_box
 from rig.runner.order import choose_tasks
 from rig.runner.rota import Rota, Shift
 from rig.runner.schedule import has_work
-from rig.runner.setup import DECIDING_TRIALS, Setup, with_typed
+from rig.runner.spec import DECIDING_TRIALS, RunSpec, with_typed
+from rig.schema.errors import BadInput, RigError
+from rig.schema.hardware import Machine, Speeds
+from rig.schema.profile import RunOptions, is_greedy
+from rig.schema.record import Json
+from rig.schema.run import Manifest, Run
+from rig.schema.units import plural
 from rig.store.folder import RunFolder
 from rig.suites.base import Suite
 from rig.system.places import cache
@@ -49,7 +49,7 @@ def basis_of(
         return None
     latest = next(run for run, episodes in reversed(played) if episodes)
     here = played_on(latest, machine) if machine else latest.started()
-    loads = [sitting.load_seconds for run in runs for sitting in run.sittings]
+    loads = [start.load_seconds for run in runs for start in run.starts]
     return Basis(
         source=f"{plural(len(seen), 'episode')} of {source}",
         seen=seen,
@@ -67,26 +67,26 @@ def from_history(manifest: Manifest, machine: Machine, besides: Path | None = No
 
 def from_other_profile(run: Run) -> Basis | None:
     """A like profile's token counts on the same tasks, at the speeds that this run's preflight measured."""
-    sitting = run.sittings[-1]
-    if not sitting.preflight or not sitting.preflight.speeds.decode_tps:
+    start = run.starts[-1]
+    if not start.preflight or not start.preflight.speeds.decode_tps:
         return None
     others = earlier_runs(lambda each: talks_alike(each, run.manifest), besides=Path(run.path))
     for other in reversed([each for each in others if thinks_alike(seen_thinking(each), seen_thinking(run))]):
         source = f"'{other.profile.name}', by their tokens at this profile's speed"
-        if basis := basis_of([other], source, sitting.machine, sitting.preflight.speeds):
-            return replace(basis, load_seconds=sitting.load_seconds)
+        if basis := basis_of([other], source, start.machine, start.preflight.speeds):
+            return replace(basis, load_seconds=start.load_seconds)
     return None
 
 
 def _from_locks(entrant: Entrant, suite: Suite, box: Machine) -> Basis | None:
     """History of the series that the lock files promise, found without loading a model."""
-    profiles = entrant.setup.profiles
+    profiles = entrant.spec.profiles
     locks = {role: lock for role, profile in profiles.items() if (lock := read_lock(profile))}
     if len(locks) < len(profiles) or any(
         changes(locks[role], {"settings": each.settings()}) for role, each in profiles.items()
     ):
         return None
-    pins = make_pins(locks, suite, entrant.setup.options)
+    pins = make_pins(locks, suite, entrant.spec.options)
     earlier = earlier_runs(
         lambda each: each.played(pins, profiles) and bool(each.machine and box.includes(each.machine))
     )
@@ -94,19 +94,19 @@ def _from_locks(entrant: Entrant, suite: Suite, box: Machine) -> Basis | None:
     return from_history(latest, latest.machine) if latest and latest.machine else None
 
 
-async def plan_profile(setup: Setup, watcher: Watcher, wait: bool) -> Part:
-    entrant, options = Entrant(setup, RunFolder(new_folder([setup], None, "probe")), watcher, probe=True), setup.options
+async def plan_profile(spec: RunSpec, watcher: Watcher, wait: bool) -> Part:
+    entrant, options = Entrant(spec, RunFolder(new_folder([spec], None, "probe")), watcher, probe=True), spec.options
     box = LocalBox([entrant.seating()])
-    async with suite_of(setup, cache("logs") / "worker.log") as suite:
+    async with suite_of(spec, cache("logs") / "worker.log") as suite:
         to_come = choose_tasks(suite.catalogue, options) * (options.trials or suite.default_trials)
         basis = _from_locks(entrant, suite, box.fleets[0].machine(whole=True))
     return Part(
-        setup.agent.name,
+        spec.agent.name,
         basis or await _measure(entrant, box, wait),
         to_come,
         (),
         options.concurrency,
-        is_greedy(setup.profiles),
+        is_greedy(spec.profiles),
     )
 
 
@@ -116,11 +116,11 @@ async def _measure(entrant: Entrant, box: LocalBox, wait: bool) -> Basis:
             shift = Shift(Rota([entrant], plan, None), box)
             await shift.arrive()
             run, began = entrant.run, time.monotonic()
-            machine = run.sittings[-1].machine
+            machine = run.starts[-1].machine
             if basis := from_history(run.manifest, machine) or from_other_profile(run):
                 return basis
             log.info("Nothing to go by yet, so playing a probe. The run that follows takes its episodes over.")
-            step = entrant.setup.options.concurrency
+            step = entrant.spec.options.concurrency
             for count in range(step, PROBE_EPISODES + step, step):
                 entrant.extend(plan.tasks[:count], 1)
                 await shift.play(
@@ -173,11 +173,11 @@ def plan_from(runs: Sequence[Run], typed: Json, until_decided: bool) -> list[Par
     return parts
 
 
-class Outlook:
+class LiveForecast:
     """The forecast of a run in progress, which its own episodes sharpen."""
 
     def __init__(self, run: Run) -> None:
-        self._run, machine = run, run.sittings[-1].machine
+        self._run, machine = run, run.starts[-1].machine
         self._earlier = from_history(run.manifest, machine, besides=Path(run.path)) or from_other_profile(run)
 
     def part(self) -> Part | None:

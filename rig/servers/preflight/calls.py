@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from rig.protocol.chat import Call, Request, Role
-from rig.protocol.events import Preflight
-from rig.protocol.tally import Tally
-from rig.servers.client import Patience
+from rig.schema.chat import Call, Request, Role
+from rig.schema.events import Preflight
+from rig.schema.totals import UsageTotals
+from rig.servers.attempt import StallTimeouts
 from rig.servers.fleet import Fleet
 from rig.servers.preflight.histories import answered, continued, made_up_call, says, short
 from rig.servers.preflight.probe import FEW_TOKENS, Probe, rejection_of
@@ -24,12 +24,12 @@ from rig.servers.server import Server
 from rig.servers.turns import one_call_a_turn
 
 
-async def preflight(fleet: Fleet, openings: Mapping[Role, Request], patience: Patience) -> Preflight:
+async def preflight(fleet: Fleet, openings: Mapping[Role, Request], timeouts: StallTimeouts) -> Preflight:
     """`openings` are a task's first requests. They are sent last, so that the first episode finds them cached."""
     requests = {"judge": short(Request("judge", []), "Say hello."), **openings}
     probes = {
         role: Probe(
-            fleet.by_role[role], fleet.profiles[role].name, fleet.profiles[role].sampling(role), request, patience
+            fleet.by_role[role], fleet.profiles[role].name, fleet.profiles[role].sampling(role), request, timeouts
         )
         for role, request in requests.items()
         if role in fleet.by_role
@@ -40,8 +40,8 @@ async def preflight(fleet: Fleet, openings: Mapping[Role, Request], patience: Pa
         warnings += await check_template(probe) if probe.tool else []
 
     # The speakers take turns, as in an episode. tau2 sends a server's call ids back; the trace suites make their own.
-    own_ids, agent = "user" in openings, _Rehearsal(probes.pop("agent"), checks_parsers=True)
-    others = [_Rehearsal(probe, probe.server is not agent.probe.server) for probe in probes.values()]
+    own_ids, agent = "user" in openings, _RoleCheck(probes.pop("agent"), checks_parsers=True)
+    others = [_RoleCheck(probe, probe.server is not agent.probe.server) for probe in probes.values()]
     first = await agent.after_a_user_message()
     for other in others:
         await other.after_a_user_message()
@@ -55,7 +55,7 @@ async def preflight(fleet: Fleet, openings: Mapping[Role, Request], patience: Pa
     survives = None if not prompt or cached is None else cached >= prompt / 2
     warnings += _cost_warnings(agent.probe.server, prompt, cached, survives)
     own = [call for each in (agent, *others) if each.probe.server is agent.probe.server for call in each.calls]
-    speeds = Tally.sum([Tally.of(call) for call in own]).speeds
+    speeds = UsageTotals.sum([UsageTotals.of(call) for call in own]).speeds
     replies = [call for each in (agent, *others) for call in each.calls if not call.fault]
     thinkers = {call.role for call in replies if call.reply.reasoning or call.meter.reasoning_tokens}
     thinking = {call.role: call.role in thinkers for call in replies}
@@ -64,7 +64,7 @@ async def preflight(fleet: Fleet, openings: Mapping[Role, Request], patience: Pa
     )
 
 
-class _Rehearsal:
+class _RoleCheck:
     """One role's opening, a few turns on. A whole reply is slow, so only one role of a server is given room for it."""
 
     def __init__(self, probe: Probe, checks_parsers: bool) -> None:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from rig.protocol.record import Json
 from rig.report import text
+from rig.schema.record import Json
 
 
 def box_lines(survey: Json) -> list[str]:
