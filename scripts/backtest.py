@@ -8,9 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from rig.analysis.forecast import Range, Timing, simulate
-from rig.analysis.limits import next_limit
+from rig.analysis.limits import TimeLimits, next_limit
 from rig.runner.repetition import RepetitionGuard
-from rig.runner.schedule import TimeLimits
 from rig.schema.chat import Reply, ToolCall
 from rig.schema.episode import Episode, EpisodeOver, Outcome, Task
 from rig.schema.hardware import Speeds
@@ -73,12 +72,12 @@ def limits(orders):
         simulations = recordings.simulations(file).items()
         recorded = {task: (each["duration"], len(replies(each)), passes(file, task)) for task, each in simulations}
         for order in range(orders):
-            pace = TimeLimits([], max_tokens=1, task_timeout=None)
+            limits = TimeLimits([], max_tokens=1, task_timeout=None, earlier_speeds=Speeds())
             queue = deque(Episode(task, 0) for task in random.Random(order).sample(list(recorded), len(recorded)))
             while queue:
                 before = queue.popleft()
                 seconds, calls, passed = recorded[before.task]
-                if not (limit := next_limit(before, pace.limit(Speeds()))):
+                if not (limit := next_limit(before, limits.current(Speeds()))):
                     lost += passed
                     continue
                 share = min(1, (limit.seconds or seconds) / seconds, (limit.calls or calls) / calls)
@@ -90,7 +89,7 @@ def limits(orders):
                     charged_seconds=seconds * share + 1e-6,
                     turns=int(calls * share + 1e-6),
                 )
-                pace.learn(before, after)
+                limits.learn(before, after)
                 total += passed and before.limit is None
                 if share < 1:
                     parked += passed and before.limit is None

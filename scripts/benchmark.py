@@ -22,8 +22,8 @@ from rig.runner.order import choose_tasks
 from rig.schema.chat import Request
 from rig.schema.episode import Task
 from rig.schema.profile import Profile, RunOptions, Sampling
-from rig.servers.attempt import Attempt, StallTimeouts
-from rig.servers.fleet import Fleet
+from rig.servers.model import ModelClient
+from rig.servers.pool import ServerPool
 from tests.support import recordings
 from tests.support.cluster import Cluster
 from tests.support.tiny_model import write_tiny_model
@@ -170,10 +170,9 @@ def prefill(user, options):
     requests = [Request(each.role, each.messages, each.body.get("tools")) for each in asked]
 
     async def processed(profile):
-        fleet, floor, total, seen = Fleet({"agent": profile}, None), 0, 0, []
-        await fleet.prepare(check_memory=False)
-        async with fleet.running(lambda name: user.folder / f"{name}.log"):
-            server = fleet.by_role["agent"]
+        pool, floor, total, seen = ServerPool(), 0, 0, []
+        async with pool.open([profile], wait=False):
+            server = (await pool.load({"agent": profile}, lambda name: user.folder / f"{name}.log"))["agent"]
             for request in requests:
                 prompt = await server.api.json(
                     "/apply-template", {"messages": request.messages, "tools": request.tools or []}
@@ -183,7 +182,7 @@ def prefill(user, options):
                 ]
                 floor += len(tokens) - max((shared_start(tokens, each) for each in seen), default=0)
                 seen.append(tokens)
-                call = await Attempt(server, request, Sampling(max_tokens=1), 0).send(StallTimeouts(600, 600))
+                call = await ModelClient(server).generate(request, Sampling(max_tokens=1))
                 total += call.meter.prefill_tokens
         return floor, total
 

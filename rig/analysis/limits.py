@@ -1,5 +1,6 @@
 """How long an episode may take. PROTOCOL.md has the rule, and docs/performance.md its back-test."""
 
+from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import median
@@ -11,6 +12,7 @@ from rig.schema.hardware import Speeds
 MEDIANS = 4
 MIN_GRADED = 5
 MIN_SECONDS = 10
+RECENT_EPISODES = 200
 # Until enough episodes are graded. The calls bound a quick model, which could argue for long within the tokens.
 GENERATED_TOKENS, PROMPT_TOKENS, CALLS = 100_000, 32_000, 80
 
@@ -99,3 +101,29 @@ def has_work(episode: Episode, task_timeout: float | None) -> bool:
         current = Limit.users(task_timeout) if task_timeout else Limit(seconds=None, source="")
         return next_limit(episode, current) is not None
     return episode.resumable or not episode.outcome.is_scored
+
+
+class TimeLimits:
+    """The limits of one series on one kind of hardware, which each episode refines."""
+
+    def __init__(
+        self, history: Iterable[Episode], max_tokens: int, task_timeout: float | None, earlier_speeds: Speeds
+    ) -> None:
+        self._evidence = deque(filter(is_evidence, history), maxlen=RECENT_EPISODES)
+        self._max_tokens, self._task_timeout, self.earlier_speeds = max_tokens, task_timeout, earlier_speeds
+
+    def current(self, speeds: Speeds) -> Limit:
+        if self._task_timeout:
+            return Limit.users(self._task_timeout)
+        return measured_limit(self._evidence, speeds, self._max_tokens)
+
+    def limit_for(self, episode: Episode, speeds: Speeds) -> Limit:
+        current = self.current(speeds)
+        # One that was stopped just as its time ran out is played only to be recorded as a timeout.
+        return next_limit(episode, current) or (current if current.final else episode.limit or current)
+
+    def learn(self, before: Episode, after: Episode) -> None:
+        if before in self._evidence:  # it had timed out, and must not count twice
+            self._evidence.remove(before)
+        if is_evidence(after):
+            self._evidence.append(after)

@@ -24,7 +24,8 @@ FORECAST_SECONDS = 5
 class Display:
     def __init__(self, is_terminal: bool) -> None:
         self._is_terminal = is_terminal
-        self.runs_expected = 1
+        self._is_announced = False
+        self._deadline: float | None = None
         self._nodes: set[str | None] = set()
         self._run: Run | None = None
         self._forecasts: dict[str, LiveForecast] = {}
@@ -35,15 +36,18 @@ class Display:
     def streaming(self, key: Key, role: str, stream: Stream) -> None:
         self._streams[key] = role, stream
 
+    def playing(self) -> None:
+        if not self._is_announced:
+            self._is_announced = True
+            self._forecast(self._deadline, announce=True)
+
     def happened(self, run: Run, event: Event) -> None:
         self._run, now = run, time.monotonic()
         self._nodes |= {event.node} if isinstance(event, ServersStarted) else set()
         match event:
             case ServersStarted() if run.path not in self._forecasts and not run.manifest.probe:
                 log.info("Playing into %s", run.path)
-                self._forecasts[run.path] = LiveForecast(run)
-                if len(self._forecasts) == self.runs_expected:
-                    self._forecast(event.deadline, announce=True)
+                self._forecasts[run.path], self._deadline = LiveForecast(run), event.deadline
             case ModelCallEvent(call=call) if now - self._turn_logged > TURN_LINE_SECONDS:
                 self._turn_logged, episode = now, run.episodes[event.task, event.trial]
                 speed = text.figure(episode.totals(call.role).decode.per_second)

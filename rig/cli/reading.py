@@ -3,7 +3,7 @@
 import logging
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,8 @@ from rig.analysis.pooling import Side, by_model
 from rig.analysis.sequential import MARGIN
 from rig.analysis.summary import summarise
 from rig.analysis.usage import Telemetry
+from rig.report.comparison import comparison_lines
+from rig.report.result import result_lines
 from rig.schema.episode import Episode
 from rig.schema.errors import BadInput, RigError
 from rig.schema.hardware import Sample
@@ -43,6 +45,12 @@ class Runs:
         comparison = ComparisonFolder.find(references[0])
         self._comparison_folder = str(comparison.path) if comparison else None
         self._margin = comparison.read().margin if comparison else MARGIN
+        self._unstarted = [
+            f"'{folder.path.name}' has no results, as its server never came up. Try again with: rig resume"
+            f" {self._comparison_folder}"
+            for folder in (comparison.runs(comparison.read()) if comparison else ())
+            if not folder.holds_run
+        ]
 
     def _read(self, reference: str) -> list[list[Run]]:
         try:
@@ -89,6 +97,13 @@ class Runs:
     def conversations(self, run: Run) -> Iterator[Episode]:
         return counting(f"Reading {run.path}", RunFolder(Path(run.path)).conversations(run), len(run.episodes))
 
+    def result(self) -> tuple[Json, Callable[[Json], Iterable[str]]]:
+        """Of one run or one comparison's folder, with what turns it into lines."""
+        if len(self.runs) > 1:
+            return self.compare(), comparison_lines
+        summary = self.summaries[0]
+        return summary | {"notes": [*self._unstarted, *summary["notes"]]}, result_lines
+
     def compare(self, margin: float | None = None, prices: Prices | None = None) -> Json:
         if len(self._groups) < 2:
             raise BadInput("Name two or more runs or series. `rig ls` lists them.")
@@ -106,9 +121,10 @@ class Runs:
             for name, group in zip(names, self._groups, strict=True)
         ]
         telemetry = {path: Telemetry(samples) for path, samples in self.samples.items()}
-        return compare(
+        found = compare(
             sides, telemetry, self.conversations, margin or self._margin, prices or Prices(), self._unreadable
         )
+        return found | {"notes": [*self._unstarted, *found["notes"]]}
 
     def write_report(self, target: Path, margin: float | None = None, prices: Prices | None = None) -> None:
         from rig.report.document import Report

@@ -23,13 +23,9 @@ def command(
     --tasks, --limit and --trials add to its plan, and never take away.
     """
     typed, began = o.typed(locals()), time.time()
-    from rig.cli.study import conclude, play
-    from rig.runner.deadline import parse_deadline
-    from rig.runner.night import Night
+    from rig.cli.deadline import parse_deadline
+    from rig.cli.study import play
+    from rig.runner.folders import StudyFolder
 
     deadline = parse_deadline(until, budget, began)
-    night, is_over = Night.resumed(run, typed, weights, checked=not no_preflight)
-    if is_over:
-        conclude(night, as_json)
-    else:
-        play(night, deadline, wait, cluster, as_json)
+    play(StudyFolder.resumed(run, typed, weights, checked=not no_preflight), deadline, wait, cluster, as_json)

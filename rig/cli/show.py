@@ -19,13 +19,11 @@ def command(
 
     if comparison := ComparisonFolder.find(run):
         from rig.cli.reading import Runs
-        from rig.report.comparison import comparison_lines
 
         if task is not None:
-            raise BadInput(
-                f"{run} is a comparison. Name one of its runs, like {comparison.runs(comparison.read())[0].path}."
-            )
-        return present(Runs([run]).compare(), as_json, comparison_lines)
+            raise BadInput(f"{run} is a comparison. Name one of its runs, like {comparison.started_runs()[0].path}.")
+        document, lines = Runs([run]).result()
+        return present(document, as_json, lines)
     folder = RunFolder.find(run)
     stored = folder.read()
     if task is None:

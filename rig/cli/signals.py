@@ -6,8 +6,8 @@ import signal
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
+from rig.cli.deadline import until
 from rig.cli.live import Display, display
-from rig.runner.deadline import until
 from rig.schema.errors import RigError
 
 T = TypeVar("T")

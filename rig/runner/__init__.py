@@ -1,1 +1,1 @@
-"""Playing a night: task order, guards, deadline and resume."""
+"""Playing a study: its scheduler, workers and episodes. The main loop is in `study`."""

@@ -19,7 +19,7 @@ def raise_for_fault(call: Call, context: int | None, max_tokens: int) -> None:
             Outcome.CONTEXT_OVERFLOW if call.role == "agent" else outcome, f"the {who}'s context overflowed"
         )
     cut = f", cut at its cap of {max_tokens:,} tokens" if reply.is_truncated else ""
-    if call.fault or any(not each.name or each.parsed() is None for each in reply.tool_calls):
+    if call.fault or not reply.calls_are_whole:
         raise EpisodeOver(outcome, f"the {who}'s tool call could not be parsed{cut}")
     if reply.is_empty:
         raise EpisodeOver(outcome, f"the {who}'s reply was {'only thinking' if reply.reasoning else 'empty'}{cut}")

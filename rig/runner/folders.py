@@ -1,18 +1,81 @@
-"""Choosing a run's folder, and holding it against other rigs."""
+"""A study's folders: choosing or finding them, and holding them against other rigs."""
 
 import shutil
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, replace
 from datetime import date
 from itertools import count
 from pathlib import Path
 
-from rig.runner.spec import RunSpec
+from rig.analysis.deciding import undecided
+from rig.analysis.limits import has_work
+from rig.runner.order import choose_tasks
+from rig.runner.spec import RunSpec, resumed_spec
 from rig.schema.errors import BadInput
-from rig.store.comparison import ComparisonFolder
+from rig.schema.record import Json
+from rig.schema.run import Comparison, Run
+from rig.store.comparison import ComparisonFolder, find_runs
 from rig.store.folder import RUNS, RunFolder
 from rig.system.claims import claim, is_claimed
 from rig.system.progress import logging_to
+
+
+@dataclass(frozen=True)
+class StudyFolder:
+    """One run's folder, or a comparison's, which holds its rules and a run folder for each profile."""
+
+    path: Path
+    members: Sequence[tuple[RunSpec, RunFolder]]
+    rules: Comparison | None = None
+    has_work: bool = True
+
+    @classmethod
+    def new(cls, specs: Sequence[RunSpec], out: str | None, until_decided: bool, margin: float) -> "StudyFolder":
+        path, agents = new_folder(specs, out), tuple(spec.agent for spec in specs)
+        if len(specs) == 1:
+            return cls(path, [(specs[0], RunFolder(path))])
+        names = tuple(agent.name for agent in agents)
+        rules = Comparison(profiles=names, until_decided=until_decided, margin=margin, agents=agents)
+        return cls(path, list(zip(specs, ComparisonFolder(path).runs(rules), strict=True)), rules)
+
+    @classmethod
+    def resumed(cls, reference: str, typed: Json, weights: str | None, checked: bool) -> "StudyFolder":
+        comparison, runs = ComparisonFolder.find(reference), [folder.read() for folder in find_runs([reference])]
+        if comparison and weights:
+            raise BadInput("--weights is one profile's. In a comparison, set `weights` in each profile's file.")
+        members = [(resumed_spec(run, typed, weights, checked), RunFolder(Path(run.path))) for run in runs]
+        (first, folder), rules = members[0], comparison.read() if comparison else None
+        path = comparison.path if comparison else folder.path
+        members += [
+            (resumed_spec(runs[0], typed, None, checked, agent), RunFolder(path / agent.name))
+            for agent in (rules.agents if rules else ())
+            if not RunFolder(path / agent.name).holds_run
+        ]
+        # They play the same episodes, even if a profile was dropped before some options were changed.
+        study = cls(path, [(replace(spec, options=first.options), folder) for spec, folder in members], rules)
+        wanted = {task.id for task in choose_tasks(runs[0].manifest.catalogue, first.options)}
+        adds = any((first.options.trials or 1) > run.trials or wanted - run.tasks.keys() for run in runs)
+        due = any(has_work(each, first.task_timeout) for run in study.undecided(runs) for each in run.episodes.values())
+        return replace(study, has_work=adds or due or len(members) > len(runs))
+
+    def undecided(self, runs: Sequence[Run]) -> Sequence[Run]:
+        if not (self.rules and self.rules.until_decided):
+            return runs
+        awaits_others = not all(folder.holds_run for _, folder in self.members)
+        return undecided(runs, self.rules.margin, len(self.members), self.members[0][0].task_timeout, awaits_others)
+
+    def write_rules(self) -> None:
+        if self.rules and not ComparisonFolder(self.path).holds_comparison:
+            ComparisonFolder(self.path).write(self.rules)
+
+    @asynccontextmanager
+    async def holding(self) -> AsyncIterator[None]:
+        try:
+            yield
+        finally:
+            if self.rules:
+                ComparisonFolder(self.path).remove_if_empty()
 
 
 def new_folder(specs: Sequence[RunSpec], out: str | None, label: str = "") -> Path:

@@ -1,15 +1,18 @@
 """Earlier runs under runs/, which limits and forecasts learn from."""
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from rig.schema.episode import Episode
+from rig.schema.episode import Episode, Task
 from rig.schema.errors import RigError
 from rig.schema.hardware import Machine
 from rig.schema.run import Manifest, Run
 from rig.store.folder import RunFolder
+from rig.system.claims import is_claimed
 
+log = logging.getLogger(__name__)
 MOST_RUNS = 8
 
 
@@ -18,9 +21,8 @@ def earlier_runs(wanted: Callable[[Manifest], bool], besides: Path | None = None
     found, runs = [], []
     for folder in RunFolder.all():
         with suppress(RigError, OSError):
-            if (besides is None or folder.path.resolve() != besides.resolve()) and wanted(
-                manifest := folder.manifest()
-            ):
+            is_other = besides is None or folder.path.resolve() != besides.resolve()
+            if is_other and wanted(manifest := folder.manifest()):
                 found.append((manifest.created, folder))
     for _, folder in sorted(found, key=lambda each: each[0])[-MOST_RUNS:]:
         with suppress(RigError, OSError):
@@ -31,3 +33,21 @@ def earlier_runs(wanted: Callable[[Manifest], bool], besides: Path | None = None
 def played_on(run: Run, machine: Machine) -> list[Episode]:
     kind = machine.kind()
     return [episode for episode in run.started() if (found := run.machine_of(episode)) and found.kind() == kind]
+
+
+def probe_to_take_over(manifest: Manifest, tasks: Sequence[Task]) -> RunFolder | None:
+    """What `rig plan` played counts, provided that this run would have played it first."""
+    agent, order = manifest.profiles["agent"], [task.id for task in tasks]
+
+    def is_own_probe(other: Manifest) -> bool:
+        is_same_profile = (other.profiles["agent"].name, other.profiles["agent"].url) == (agent.name, agent.url)
+        is_same_order = other.options.seed == manifest.options.seed
+        return other.probe and is_same_profile and is_same_order and other.shares_model_with(manifest)
+
+    for probe in earlier_runs(is_own_probe):
+        folder = RunFolder(Path(probe.path))
+        if list(probe.tasks) == order[: len(probe.tasks)] and not probe.regrading and not is_claimed(folder.claim):
+            where = f" at {agent.url}" if agent.url else ""
+            log.info("Taking over the episodes of %s, which '%s' played%s", probe.path, agent.name, where)
+            return folder
+    return None

@@ -2,11 +2,27 @@
 
 import random
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
-from rig.schema.episode import Task
+from rig.schema.episode import Key, Task
 from rig.schema.errors import BadInput, choices
 from rig.schema.profile import RunOptions
 from rig.schema.record import digest
+from rig.suites.base import Suite
+
+
+@dataclass(frozen=True, eq=False)
+class TaskPlan:
+    """What every run of one benchmark plays."""
+
+    suite: Suite
+    tasks: list[Task]
+    trials: int
+
+    @cached_property
+    def keys(self) -> list[Key]:
+        return [(task.id, trial) for trial in range(self.trials) for task in self.tasks]
 
 
 def choose_tasks(catalogue: Sequence[Task], options: RunOptions) -> list[Task]:

@@ -53,11 +53,11 @@ class RepetitionGuard:
         """Before another call is paid for. A speaker whose last repeat ended the conversation is never stopped."""
         self._close_turn()
         if self._streaks["agent"] >= REPEATS:
-            raise EpisodeOver(Outcome.LOOP, f"the agent repeated itself {REPEATS} times running")
+            raise EpisodeOver(Outcome.LOOP, f"the agent repeated itself {REPEATS} times in a row")
         if self._streaks["user"] >= REPEATS:
             if self._streaks["agent"] >= REPEATS // 2:
                 raise EpisodeOver(Outcome.LOOP, "the agent and the simulator kept repeating themselves")
-            raise EpisodeOver(Outcome.SIMULATOR_ERROR, f"the simulator alone repeated itself {REPEATS} times running")
+            raise EpisodeOver(Outcome.SIMULATOR_ERROR, f"the simulator alone repeated itself {REPEATS} times in a row")
 
 
 def _gist(reply: Reply) -> Gist:

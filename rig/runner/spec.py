@@ -1,6 +1,7 @@
 """What one run is to be: its profiles and options, from the command line or from an earlier manifest."""
 
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,11 +14,15 @@ from rig.schema.record import Json
 from rig.schema.run import Run
 from rig.schema.units import parse_duration
 from rig.servers.defaults import gguf_profile, is_gguf
+from rig.servers.model import STALL_SECONDS
 from rig.store.moving import relocated
+from rig.suites.base import Suite
+from rig.suites.opening import open_suite
 from rig.system.files import validate
 from rig.system.places import named, user_path
 
 DECIDING_TRIALS = 4
+MIN_SUITE_SECONDS = 10  # that a tool may take, however short the stall timeout
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,9 @@ class RunSpec:
     @property
     def stall_timeout(self) -> float | None:
         return parse_duration(self.options.stall_timeout) if self.options.stall_timeout else None
+
+    def open_suite(self, log_file: Path) -> AbstractAsyncContextManager[Suite]:
+        return open_suite(self.options, log_file, max(MIN_SUITE_SECONDS, self.stall_timeout or STALL_SECONDS))
 
 
 def load_with_weights(reference: str, weights: str | None = None, like: str | None = None) -> Profile:
@@ -98,8 +106,11 @@ def stored_options(run: Run, benchmark: Benchmark) -> RunOptions:
     return relocated(run.manifest.options.model_copy(update={} if run.manifest.is_imported and is_own else source), run)
 
 
-def resumed_spec(run: Run, typed: Json, weights: str | None, checked: bool) -> RunSpec:
-    """Profiles are read again, so that a server may move and a changed setting is noticed."""
+def resumed_spec(run: Run, typed: Json, weights: str | None, checked: bool, agent: Profile | None = None) -> RunSpec:
+    """Profiles are read again, so that a server may move and a changed setting is noticed.
+
+    `agent` takes the place of the run's own, for a profile of the same comparison that never started.
+    """
     last = run.starts[-1] if run.starts else None
     carried = last.model_dump(include={"task_timeout", "stall_timeout"}) if last else {}
     options = with_typed(stored_options(run, run.manifest.pins.benchmark).model_copy(update=carried), typed)
@@ -115,7 +126,10 @@ def resumed_spec(run: Run, typed: Json, weights: str | None, checked: bool) -> R
         where = given or (stored.weights if stored.weights and Path(stored.weights).exists() else None)
         return found.model_copy(update={"weights": where}) if where else found
 
-    profiles = {role: again(stored) for role, stored in run.manifest.profiles.items()}
+    swapped: list[Role] = [] if agent is None else ["agent"] if options.user else ["agent", "user"]
+    profiles = {
+        role: again(agent if agent and role in swapped else each) for role, each in run.manifest.profiles.items()
+    }
     return RunSpec(profiles, options, checked and not (last and last.preflight is None))
 
 

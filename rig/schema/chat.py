@@ -93,6 +93,10 @@ class Reply(Record):
         return not self.tool_calls and not (self.content or "").strip()
 
     @property
+    def calls_are_whole(self) -> bool:
+        return all(call.name and call.parsed() is not None for call in self.tool_calls)
+
+    @property
     def is_truncated(self) -> bool:
         """`rig_cap` is rig's own cut, of a server that ignored the token cap."""
         return self.finish_reason in ("length", "rig_cap")

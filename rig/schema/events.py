@@ -35,6 +35,11 @@ class ServersStarted(Record):
     deadline: float | None = None
     node: str | None = None
 
+    @property
+    def switch_seconds(self) -> float:
+        """What changing to this run costs. An attached server is always loaded, unless it swaps models."""
+        return self.load_seconds if self.server_commands or self.swaps else 0
+
 
 class Planned(Record):
     """The tasks in playing order. A later plan extends an earlier one."""

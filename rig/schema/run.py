@@ -58,6 +58,7 @@ class Comparison(Record):
     profiles: tuple[str, ...]
     until_decided: bool
     margin: float
+    agents: tuple[Profile, ...] = ()  # so that one whose server never came up can still be resumed
 
 
 @dataclass

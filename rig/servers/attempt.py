@@ -1,4 +1,4 @@
-"""The one chat client, which streams and meters every call."""
+"""One attempt at a model call, streamed and metered."""
 
 import asyncio
 import re
@@ -56,20 +56,6 @@ class Attempt:
         return self.stream.error.retry_after if self.stream.error else None
 
     async def send(self, timeouts: StallTimeouts) -> Call:
-        """Like `attempt`, but an outage is waited out."""
-        server, backoff = self._server, self._server.backoff()
-        while True:
-            await server.ready()
-            self.stream = Stream()
-            call = await self.attempt(timeouts)
-            if not call.fault or backoff.is_spent:
-                return call
-            was_away = call.fault.kind == "transport" and not backoff.waited and await server.was_away()
-            if not was_away and call.fault.kind != "unavailable":
-                return call
-            await backoff.pause(call.fault.detail[:200], self.retry_after)
-
-    async def attempt(self, timeouts: StallTimeouts) -> Call:
         call = self.call(await self._request_reply(timeouts))
         if call.fault:
             return call

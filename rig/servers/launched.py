@@ -40,6 +40,7 @@ class LaunchedServer(Server):
     def __init__(self, engine: LaunchedEngine, gpus: Sequence[Gpu], stall_timeout: float | None) -> None:
         super().__init__(engine, stall_timeout)
         self.gpus = devices_for(self.profile, gpus)
+        self._is_found = False
         self._child: Child | None = None
         self._contained: Contained | None = None
         self._clients = AsyncExitStack()
@@ -47,12 +48,14 @@ class LaunchedServer(Server):
 
     async def find(self) -> None:
         """Find the program and the weights. No weights are downloaded yet, unless they must be converted."""
-        await self.engine.install(self.gpus, max(self.stall_timeout or ASK_SECONDS, 10))
-        self.weights = await in_background(self.engine.find_weights)
+        if not self._is_found:
+            await self.engine.install(self.gpus, max(self.stall_timeout or ASK_SECONDS, 10))
+            self.weights, self._is_found = await in_background(self.engine.find_weights), True
 
     async def fetch(self) -> None:
-        await in_background(self.weights.fetch)
-        self.weight_hashes = await in_background(self.weights.hashes)
+        if self._child is None:  # a running server keeps the weights that it loaded
+            await in_background(self.weights.fetch)
+            self.weight_hashes = await in_background(self.weights.hashes)
 
     async def start(self, log_file: Path) -> None:
         self._log_file = log_file

@@ -64,10 +64,6 @@ class Server(ABC):
         """Waits until a call would find the model loaded."""
         await self.settled()
 
-    async def was_away(self) -> bool:
-        """Whether a server that rig does not own had gone. It has come back by the time this returns."""
-        return False
-
     def lock(self, profile: Profile) -> Lock:
         return Lock(
             profile=profile.name, weights=self.weight_hashes, settings=profile.settings(), effective=self.effective
@@ -175,9 +171,6 @@ class AttachedServer(Server):
             raise ServerDown(
                 f"{self.api.url} cannot load '{self.model}': {said}\nCheck `model`, and that server's log."
             )
-
-    async def was_away(self) -> bool:
-        return await self.recover() is not None
 
     async def confirm_unchanged(self) -> None:
         """Its owner can swap the model at any time. One that reveals nothing cannot be checked."""

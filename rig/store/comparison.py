@@ -42,6 +42,12 @@ class ComparisonFolder:
     def runs(self, rules: Comparison) -> list[RunFolder]:
         return [RunFolder(self.path / name) for name in rules.profiles]
 
+    def started_runs(self) -> list[RunFolder]:
+        """A profile whose server never came up has none."""
+        if not (runs := [run for run in self.runs(self.read()) if run.holds_run]):
+            raise BadInput(f"No profile of {self.path} ever started. Start it again with `rig run` and another --out.")
+        return runs
+
     def remove_if_empty(self) -> None:
         with suppress(OSError):
             self.path.rmdir()
@@ -53,5 +59,5 @@ def find_runs(references: list[str]) -> list[RunFolder]:
     return [
         run
         for name, comparison in comparisons
-        for run in (comparison.runs(comparison.read()) if comparison else [RunFolder.find(name)])
+        for run in (comparison.started_runs() if comparison else [RunFolder.find(name)])
     ]

@@ -10,7 +10,7 @@ from rig.schema.pins import Benchmark
 # Returns a reply that has text or well-formed tool calls, or raises EpisodeOver.
 Ask = Callable[[Request], Awaitable[Reply]]
 # Records a message that no model wrote: a tool's result, or a scripted line.
-Note = Callable[[Message], None]
+Note = Callable[[Message], object]
 
 
 class Suite(Protocol):

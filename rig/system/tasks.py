@@ -2,8 +2,9 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from concurrent.futures import Future
+from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -24,11 +25,17 @@ async def in_background(work: Callable[[], T]) -> T:
     return await asyncio.wrap_future(future)
 
 
-async def together(jobs: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+@asynccontextmanager
+async def task_group() -> AsyncIterator[asyncio.TaskGroup]:
     """The first failure cancels the rest, and is raised as itself."""
     try:
         async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(job) for job in jobs]
+            yield group
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from None
+
+
+async def together(jobs: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+    async with task_group() as group:
+        tasks = [group.create_task(job) for job in jobs]
     return [task.result() for task in tasks]

@@ -2,23 +2,21 @@
 
 import shutil
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 from rig.hardware.discovery import find_gpus
 from rig.hardware.host import describe_machine
 from rig.profiles.locks import changes, lock_path, read_lock, write_lock
-from rig.runner.box import LocalBox
-from rig.runner.entrant import Entrant, Watcher
-from rig.runner.night import suite_of, this_box
-from rig.runner.order import choose_tasks
+from rig.runner.active_run import ActiveRun, Display
+from rig.runner.order import TaskPlan, choose_tasks
 from rig.runner.spec import RunSpec
+from rig.runner.worker import LocalWorker
 from rig.schema.errors import BadInput
 from rig.schema.profile import Profile
 from rig.schema.record import Json
 from rig.servers.engines import ENGINES
 from rig.servers.engines.launched import LaunchedEngine
-from rig.servers.fleet import Fleet, claiming
+from rig.servers.pool import ServerPool
 from rig.servers.preflight import check_disk, check_settings
 from rig.store.folder import RunFolder
 from rig.suites.tau2.sources import survey
@@ -31,12 +29,13 @@ def _log_file(name: str) -> Path:
 
 async def pin(profile: Profile, wait: bool) -> Json:
     """Load the profile's server, and lock what it turns out to run."""
-    fleet = Fleet({"agent": profile}, None)
-    async with claiming(fleet.resources(), wait):
-        await fleet.prepare(check_memory=True)
-        async with fleet.running(_log_file):
-            check_settings(fleet.by_role["agent"], needs_tools=False)
-    lock = fleet.locks()["agent"]
+    pool = ServerPool()
+    async with pool.open([profile], wait):
+        await pool.find([profile])
+        await pool.check_fit([profile])
+        server = (await pool.load({"agent": profile}, _log_file))["agent"]
+        check_settings(server, needs_tools=False)
+    lock = server.lock(profile)
     try:
         before = read_lock(profile)
     except BadInput:  # pinning afresh is the remedy for a damaged lock
@@ -51,15 +50,22 @@ async def pin(profile: Profile, wait: bool) -> Json:
     }
 
 
-async def examine(spec: RunSpec, watcher: Watcher, wait: bool) -> Json:
+class _Check(ActiveRun):
+    """A run that is only loaded, and has no folder of its own for its logs."""
+
+    def log_file(self, name: str) -> Path:
+        return _log_file(name)
+
+
+async def examine(spec: RunSpec, display: Display, wait: bool) -> Json:
     """A run's preflight, alone. It writes no lock."""
-    box = LocalBox([replace(Entrant(spec, RunFolder(cache("empty")), watcher).seating(), log_file=_log_file)])
-    async with suite_of(spec, _log_file("worker")) as suite:
-        tasks = choose_tasks(suite.catalogue, spec.options)
-        check_disk(Path(), len(tasks))
-        async with this_box(box, suite, tasks[0].id, wait):
-            arrival = await box.bring_up(0)
-    lock, checks = arrival.pins.agent, arrival.start.preflight
+    run = _Check(spec, RunFolder(cache("empty")), display)
+    async with spec.open_suite(_log_file("worker")) as suite:
+        run.plan = TaskPlan(suite, choose_tasks(suite.catalogue, spec.options), 1)
+        check_disk(Path(), len(run.keys))
+        async with LocalWorker([run.context]).open(wait) as worker:
+            result = await worker.load(run.context)
+    lock, checks = result.pins.agent, result.started.preflight
     assert checks
     return {"lock": lock.model_dump(mode="json"), "unverified": lock.unverified(), **checks.model_dump(mode="json")}
 

@@ -11,27 +11,29 @@ from statistics import median
 from rig.analysis.budget import Basis, Part
 from rig.analysis.forecast import timings
 from rig.analysis.likeness import seen_thinking, talks_alike, thinks_alike
+from rig.analysis.limits import has_work
 from rig.analysis.score import score
 from rig.analysis.usage import Telemetry
 from rig.profiles.locks import changes, read_lock
-from rig.runner.box import LocalBox, make_pins
-from rig.runner.entrant import Entrant, Watcher
+from rig.runner.active_run import ActiveRun, Display
 from rig.runner.folders import new_folder
 from rig.runner.history import earlier_runs, played_on
-from rig.runner.night import programme, suite_of, this_box
 from rig.runner.order import choose_tasks
-from rig.runner.rota import Rota, Shift
-from rig.runner.schedule import has_work
 from rig.runner.spec import DECIDING_TRIALS, RunSpec, with_typed
+from rig.runner.study import opened
+from rig.runner.worker import LocalWorker, make_pins
+from rig.schema.episode import Episode
 from rig.schema.errors import BadInput, RigError
 from rig.schema.hardware import Machine, Speeds
 from rig.schema.profile import RunOptions, is_greedy
 from rig.schema.record import Json
 from rig.schema.run import Manifest, Run
 from rig.schema.units import plural
+from rig.servers.pool import ServerPool
 from rig.store.folder import RunFolder
 from rig.suites.base import Suite
 from rig.system.places import cache
+from rig.system.tasks import together
 
 log = logging.getLogger(__name__)
 PROBE_EPISODES = 5
@@ -78,15 +80,15 @@ def from_other_profile(run: Run) -> Basis | None:
     return None
 
 
-def _from_locks(entrant: Entrant, suite: Suite, box: Machine) -> Basis | None:
+def _from_locks(spec: RunSpec, suite: Suite, box: Machine) -> Basis | None:
     """History of the series that the lock files promise, found without loading a model."""
-    profiles = entrant.spec.profiles
+    profiles = spec.profiles
     locks = {role: lock for role, profile in profiles.items() if (lock := read_lock(profile))}
     if len(locks) < len(profiles) or any(
         changes(locks[role], {"settings": each.settings()}) for role, each in profiles.items()
     ):
         return None
-    pins = make_pins(locks, suite, entrant.spec.options)
+    pins = make_pins(locks, suite, spec.options)
     earlier = earlier_runs(
         lambda each: each.played(pins, profiles) and bool(each.machine and box.includes(each.machine))
     )
@@ -94,43 +96,37 @@ def _from_locks(entrant: Entrant, suite: Suite, box: Machine) -> Basis | None:
     return from_history(latest, latest.machine) if latest and latest.machine else None
 
 
-async def plan_profile(spec: RunSpec, watcher: Watcher, wait: bool) -> Part:
-    entrant, options = Entrant(spec, RunFolder(new_folder([spec], None, "probe")), watcher, probe=True), spec.options
-    box = LocalBox([entrant.seating()])
-    async with suite_of(spec, cache("logs") / "worker.log") as suite:
+async def plan_profile(spec: RunSpec, display: Display, wait: bool) -> Part:
+    machine, options = ServerPool().machine(spec.agent), spec.options
+    async with spec.open_suite(cache("logs") / "worker.log") as suite:
         to_come = choose_tasks(suite.catalogue, options) * (options.trials or suite.default_trials)
-        basis = _from_locks(entrant, suite, box.fleets[0].machine(whole=True))
-    return Part(
-        spec.agent.name,
-        basis or await _measure(entrant, box, wait),
-        to_come,
-        (),
-        options.concurrency,
-        is_greedy(spec.profiles),
-    )
+        basis = _from_locks(spec, suite, machine)
+    if basis is None:
+        basis = await _measure(ActiveRun(spec, RunFolder(new_folder([spec], None, "probe")), display, True), wait)
+    return Part(spec.agent.name, basis, to_come, (), options.concurrency, is_greedy(spec.profiles))
 
 
-async def _measure(entrant: Entrant, box: LocalBox, wait: bool) -> Basis:
+async def _measure(probe: ActiveRun, wait: bool) -> Basis:
+    async def play(episode: Episode) -> None:
+        probe.learn(worker, episode, await worker.run(probe.context, episode, *probe.limit(worker, episode)))
+
     try:
-        async with programme([entrant], wait) as plan, this_box(box, plan.suite, plan.tasks[0].id, wait):
-            shift = Shift(Rota([entrant], plan, None), box)
-            await shift.arrive()
-            run, began = entrant.run, time.monotonic()
+        async with opened([probe], wait), LocalWorker([probe.context]).open(wait) as worker:
+            probe.admit(worker, await worker.load(probe.context), None)
+            run, began = probe.stored, time.monotonic()
+            assert run
             machine = run.starts[-1].machine
             if basis := from_history(run.manifest, machine) or from_other_profile(run):
                 return basis
             log.info("Nothing to go by yet, so playing a probe. The run that follows takes its episodes over.")
-            step = entrant.spec.options.concurrency
-            for count in range(step, PROBE_EPISODES + step, step):
-                entrant.extend(plan.tasks[:count], 1)
-                await shift.play(
-                    entrant, iter([key for key, each in run.episodes.items() if not each.outcome.is_scored])
-                )
+            for count in range(probe.concurrency, PROBE_EPISODES + probe.concurrency, probe.concurrency):
+                probe.extend(probe.plan.tasks[:count], 1)
+                await together(play(each) for each in list(run.episodes.values()) if not each.outcome.is_scored)
                 if time.monotonic() - began > PROBE_SECONDS:
                     break
     finally:
-        if entrant.is_open and not entrant.run.started():
-            shutil.rmtree(entrant.folder.path)
+        if probe.stored and not probe.stored.started():
+            shutil.rmtree(probe.folder.path)
     if basis := basis_of([run], f"a probe in {run.path}", machine):
         return basis
     raise RigError(f"No episode of the probe ran its course. See why with: rig show {run.path}")

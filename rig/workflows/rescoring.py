@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 
-from rig.runner.caller import STALL_SECONDS
 from rig.runner.spec import stored_options, with_typed
 from rig.schema.chat import Call, Reply, Request
 from rig.schema.episode import Episode, EpisodeOver, Outcome
@@ -12,6 +11,7 @@ from rig.schema.events import Ended, Event, Regraded
 from rig.schema.profile import RunOptions
 from rig.schema.record import Json
 from rig.schema.run import Run
+from rig.servers.model import STALL_SECONDS
 from rig.store.folder import RunFolder
 from rig.store.integrity import damaged_end
 from rig.suites.base import Suite

@@ -4,7 +4,6 @@ from contextlib import closing
 
 import pytest
 
-from tests.real.conftest import tiny, tiny_model  # noqa: F401
 from tests.support.cluster import Cluster
 
 

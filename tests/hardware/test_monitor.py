@@ -8,12 +8,12 @@ from rig.hardware.devices import devices_for, driver_environment
 from rig.hardware.discovery import find_gpus
 from rig.hardware.host import cards_in_use
 from rig.hardware.monitor import Monitor
-from rig.runner.caller import Caller
 from rig.schema.chat import Request
 from rig.schema.errors import RigError
 from rig.schema.hardware import GpuReading, Speeds
-from rig.schema.profile import Profile
-from rig.servers.fleet import Fleet, claiming
+from rig.schema.profile import Profile, Sampling
+from rig.servers.model import ModelClient, Observer, TimeLimit
+from rig.servers.pool import ServerPool
 from rig.servers.weights import Weights
 from rig.system.clock import now
 from tests.hardware.fake_gpus import FakeBox
@@ -56,7 +56,7 @@ def test_two_rigs_never_share_a_card(box, monkeypatch, tmp_path):
     box.add_nvidia(bus=2)
 
     def on(*devices):
-        return claiming(Fleet({"agent": Profile(name="p", context=1, devices=devices)}, None).resources(), wait=False)
+        return ServerPool().open([Profile(name="p", context=1, devices=devices)], wait=False)
 
     async def main():
         async with on(0), on(1):
@@ -80,24 +80,28 @@ def test_contention_does_not_count_against_a_measured_limit(rig):
     server = rig.serve(lambda _: Says("Hello", tokens=10, prompt_tokens=1, delay=0.5))
     charged = []
 
+    class Charges(Observer):
+        def attempted(self, call, seconds):
+            charged.append(seconds)
+
     async def main():
-        fleet = Fleet({"agent": Profile(name="p", engine="endpoint", url=server.url, model="m")}, None)
-        async with fleet.running(lambda _: None):
-            caller = Caller(fleet, Speeds(prefill_tps=1000, decode_tps=100), 1, lambda: True, None)
+        pool, profile = ServerPool(), Profile(name="p", engine="endpoint", url=server.url, model="m")
+        async with pool.open([profile], wait=False, claims_ports=False):
+            servers = await pool.load({"agent": profile}, lambda _: None)
+            client = ModelClient(servers["agent"], Speeds(prefill_tps=1000, decode_tps=100), 1, lambda: True)
             request = Request("agent", [{"role": "user", "content": "Hi"}])
-            return await caller.answer(
-                request, 0, 0.2, False, lambda _, seconds: charged.append(seconds), lambda _: None
-            )
+            return await client.generate(request, Sampling(), 0, TimeLimit(0.2), Charges())
 
     assert (asyncio.run(main()).reply.content, charged) == ("Hello", [pytest.approx(0.101)])
 
 
 def test_a_server_waits_for_the_memory_of_the_last_one(box):
     box.add_nvidia(bus=1)
-    fleet = Fleet({"agent": Profile(name="p", context=1)}, None)
-    gpu, server = fleet.servers[0].gpus[0], fleet.servers[0]
+    pool, profile = ServerPool(), Profile(name="p", context=1)
+    server = pool.server(profile)
+    gpu = server.gpus[0]
     server.weights = Weights(None, [], gpu.info.memory_bytes // 2, {})
     used = [gpu.info.memory_bytes, 0]
     gpu.read = lambda: GpuReading("0", memory_bytes=used.pop(0))
-    asyncio.run(fleet._check_fit())
+    asyncio.run(pool.check_fit([profile]))
     assert used == []

@@ -10,8 +10,8 @@ import pytest
 from rig.profiles.loading import load_profile
 from rig.schema.chat import Request
 from rig.schema.profile import Sampling
-from rig.servers.attempt import Attempt, StallTimeouts
-from rig.servers.fleet import Fleet
+from rig.servers.model import ModelClient
+from rig.servers.pool import ServerPool
 from tests.support.builds import pinned_server
 from tests.support.user import ROOT, eventually
 
@@ -149,10 +149,9 @@ def test_reasoning_tokens_are_the_count_that_a_grammar_forces(rig, tiny, monkeyp
     tiny()
     monkeypatch.chdir(rig.folder)
 
-    async def think(fleet):
-        await fleet.prepare(check_memory=False)
-        async with fleet.running(lambda name: rig.folder / f"{name}.log"):
-            server = fleet.by_role["agent"]
+    async def think(pool, profile):
+        async with pool.open([profile], wait=False):
+            server = (await pool.load({"agent": profile}, lambda name: rig.folder / f"{name}.log"))["agent"]
 
             async def tokens(text):
                 return (await server.api.json("/tokenize", {"content": text}))["tokens"]
@@ -161,9 +160,9 @@ def test_reasoning_tokens_are_the_count_that_a_grammar_forces(rig, tiny, monkeyp
             grammar = "root ::= " + " ".join(f"<[{token}]>" for token in thought + rest)
             server.engine.adapt = lambda body: body | {"grammar": grammar}
             request = Request("agent", [{"role": "user", "content": "2 + 2?"}])
-            return len(thought), len(rest), await Attempt(server, request, Sampling(), 0).send(StallTimeouts(60, 60))
+            return len(thought), len(rest), await ModelClient(server).generate(request, Sampling())
 
-    thought, rest, call = asyncio.run(think(Fleet({"agent": load_profile("model")}, None)))
+    thought, rest, call = asyncio.run(think(ServerPool(), load_profile("model")))
     assert (call.reply.reasoning, call.reply.content) == ("Two and two make four, so I say four", "Four.")
     assert (call.meter.reasoning_tokens, call.meter.reasoning_counted_by) == (thought, "stream")
     assert call.meter.completion_tokens == thought + rest + 1

@@ -90,13 +90,6 @@ def test_profiles_take_turns_on_the_same_tasks_and_seeds_with_one_simulator(rig)
     assert forecast["episodes"] == 100 and 0.2 < forecast["detectable_difference"] < 0.4
 
 
-def test_a_broken_second_profile_is_found_before_any_episode(rig):
-    first = rig.serve(chat(), "a")
-    rig.serve(chat(), "b").close()
-    assert "Nothing answers" in rig("run", "--profile", "a", "--profile", "b", *AIRLINE, "--limit", "2").error(1)
-    assert not first.requests and not list(rig.folder.glob("runs/*"))
-
-
 def test_episodes_are_played_at_once_up_to_the_slots(rig):
     together = threading.Barrier(3, timeout=60)
     rig.serve(chat(agent=lambda _: f"I am number {together.wait()}."), settings="slots = 3")

@@ -5,7 +5,7 @@ from datetime import datetime
 import pytest
 
 from rig.analysis.limits import measured_limit, next_limit
-from rig.runner.deadline import parse_deadline
+from rig.cli.deadline import parse_deadline
 from rig.runner.repetition import RepetitionGuard
 from rig.schema.chat import Reply, ToolCall
 from rig.schema.episode import Episode, EpisodeOver, Limit, Outcome

@@ -4,7 +4,7 @@ from datetime import datetime
 import pytest
 
 from rig.analysis.likeness import model_family, talks_alike
-from rig.runner.deadline import parse_deadline
+from rig.cli.deadline import parse_deadline
 from rig.schema.errors import BadInput
 from rig.schema.profile import Profile
 from tests.support.model_server import Says

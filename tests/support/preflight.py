@@ -5,8 +5,7 @@ from dataclasses import replace
 
 from rig.schema.chat import Request
 from rig.schema.profile import Sampling
-from rig.servers.attempt import StallTimeouts
-from rig.servers.fleet import Fleet
+from rig.servers.pool import ServerPool
 from rig.servers.preflight import Refused, check_settings, preflight
 from rig.servers.preflight.histories import answered, made_up_call, says
 
@@ -25,23 +24,21 @@ TELECOM = AIRLINE | {"user": replace(AIRLINE["user"], tools=TOOLS)}
 def verdicts(profile, folder, cases, openings=AIRLINE, **effective):
     """Each case gives the sampling of some roles. Its verdict is the refusal, or else the warnings, as one text."""
     roles = {*openings, *(role for case in cases for role in case)}
-    fleet = Fleet(dict.fromkeys(sorted(roles), profile), None)
+    pool = ServerPool()
 
-    async def verdict(case):
+    async def verdict(servers, case):
         changed = profile.model_copy(update={role: Sampling(**sampling) for role, sampling in case.items()})
-        fleet.profiles = dict.fromkeys(roles, changed)
         try:
-            check_settings(fleet.by_role["agent"], needs_tools=True)
-            return " ".join((await preflight(fleet, openings, StallTimeouts(60, 60))).warnings)
+            check_settings(servers["agent"], needs_tools=True)
+            return " ".join((await preflight(servers, dict.fromkeys(roles, changed), openings)).warnings)
         except Refused as refusal:
             return str(refusal)
 
     async def run():
-        await fleet.prepare(check_memory=False)
-        async with fleet.running(lambda name: folder / f"{name}.log"):
-            server = fleet.by_role["agent"]
-            server.effective = server.effective.model_copy(update=effective)
-            return [await verdict(case) for case in cases]
+        async with pool.open([profile], wait=False, claims_ports=False):
+            servers = await pool.load(dict.fromkeys(sorted(roles), profile), lambda name: folder / f"{name}.log")
+            servers["agent"].effective = servers["agent"].effective.model_copy(update=effective)
+            return [await verdict(servers, case) for case in cases]
 
     return asyncio.run(run())
 

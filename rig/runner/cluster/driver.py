@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from rig import __version__
-from rig.runner.box import LoadResult, check_slots
-from rig.runner.cluster.node import Assignment, Envelope, LogText, Node
-from rig.runner.entrant import Entrant, Programme
+from rig.runner.cluster.node import AssignedRun, Assignment, Envelope, LogText, Node
+from rig.runner.context import RunContext
+from rig.runner.worker import LoadResult, WorkerLost, check_slots
 from rig.schema.episode import Episode, Limit
 from rig.schema.errors import BadInput, RigError
 from rig.schema.hardware import Sample, Speeds
@@ -35,44 +35,40 @@ CLOSE_SECONDS = 10
 PLACE_SECONDS = 120
 
 
-class RemoteBox:
-    def __init__(self, name: str, actor: Any, entrants: Sequence[Entrant], assignment: Assignment) -> None:
-        self._name, self._actor, self._entrants, self._assignment = name, actor, entrants, assignment
-        self._is_prepared = self._is_closed = False
+class RayWorker:
+    def __init__(self, name: str, actor: Any, contexts: Sequence[RunContext], assignment: Assignment) -> None:
+        self._name, self._actor, self._contexts, self._assignment = name, actor, contexts, assignment
+        self._is_open = False
         self._delivering = asyncio.create_task(self._deliver())
 
     def __str__(self) -> str:
         return f"Node {self._name}"
 
-    async def bring_up(self, place: int) -> LoadResult:
-        if not self._is_prepared:
+    async def load(self, context: RunContext) -> LoadResult:
+        if not self._is_open:
             try:
                 await asyncio.wait_for(self._call("greet"), None if self._assignment.wait else PLACE_SECONDS)
+                await self._call("open", self._assignment)
             except TimeoutError:
-                raise RigError(
-                    f"Ray could not place a server on {self._name}: other work holds its GPUs. Add --wait."
-                ) from None
-            await self._call("prepare", self._assignment)
-            self._is_prepared = True
-        arrival: LoadResult = await self._call("bring_up", place)
-        return arrival
+                problem = f"Ray could not place a server on {self._name}: other work holds its GPUs. Add --wait."
+                raise WorkerLost(problem) from None
+            except RigError as error:
+                raise WorkerLost(str(error)) from None
+            self._is_open = True
+        result: LoadResult = await self._call("load", self._contexts.index(context))
+        return result
 
-    async def begin(self, speeds: Speeds) -> None:
-        await self._call("begin", speeds)
-
-    async def play(self, episode: Episode, limit: Limit) -> Speeds:
-        speeds: Speeds = await self._call("play", episode, limit)
-        return speeds
+    async def run(self, context: RunContext, episode: Episode, limit: Limit, speeds: Speeds) -> Speeds:
+        measured: Speeds = await self._call("run", self._contexts.index(context), episode, limit, speeds)
+        return measured
 
     async def close(self) -> None:
-        if not self._is_closed:
-            self._is_closed = True
-            try:
-                with suppress(RigError, TimeoutError):
-                    await asyncio.wait_for(self._call("close"), CLOSE_SECONDS)
-            finally:
-                self._delivering.cancel()
-                ray.kill(self._actor)  # its servers die with it, as they do with any rig
+        try:
+            with suppress(RigError, TimeoutError):
+                await asyncio.wait_for(self._call("close"), CLOSE_SECONDS)
+        finally:
+            self._delivering.cancel()
+            ray.kill(self._actor)  # its servers die with it, as they do with any rig
 
     async def _call(self, method: str, *args: object) -> Any:
         call = asyncio.ensure_future(self._actor.call.remote(method, *args))
@@ -81,7 +77,7 @@ class RemoteBox:
             result = (call if call.done() else self._delivering).result()
         except RayError as error:
             cause = str(error).strip().splitlines()
-            raise RigError(f"Ray lost {self._name}: {cause[-1] if 'Traceback' in str(error) else cause[0]}") from None
+            raise WorkerLost(f"Ray lost {self._name}: {cause[-1 if 'Traceback' in str(error) else 0]}") from None
         finally:
             call.cancel()
         if isinstance(result, RigError):
@@ -94,39 +90,37 @@ class RemoteBox:
                 self._unpack(envelope)
 
     def _unpack(self, envelope: Envelope) -> None:
-        entrant, content = self._entrants[envelope[0]], envelope[1]
+        sink, content = self._contexts[envelope[0]].sink, envelope[1]
         match content:
             case logging.LogRecord():
                 log.log(content.levelno, "%s: %s", self._name, content.msg)
             case LogText():
-                with suppress(OSError), entrant.folder.log(f"{content.name}-{self._name}").open("ab") as file:
+                with suppress(OSError), sink.log_file(f"{content.name}-{self._name}").open("ab") as file:
                     file.write(content.data)
             case Sample():
-                entrant.sample(content)
+                sink.sample(content)
             case _:
-                entrant.record(content)
+                sink.record(content)
 
 
 @asynccontextmanager
-async def cluster_boxes(
-    address: str, entrants: Sequence[Entrant], plan: Programme, wait: bool
-) -> AsyncIterator[list[RemoteBox]]:
-    specs = [entrant.spec for entrant in entrants]
+async def ray_workers(address: str, contexts: Sequence[RunContext], wait: bool) -> AsyncIterator[list[RayWorker]]:
+    specs = [context.spec for context in contexts]
     profiles = [profile for spec in specs for profile in spec.profiles.values()]
     for profile in profiles:
         if not profile.is_attached:
             engine_for(profile)  # a bad profile is the user's error, not each node's
     assignment = Assignment(
         version=__version__,
-        specs=specs,
-        holds=[entrant.holds() for entrant in entrants],
+        runs=[
+            AssignedRun(each.spec, each.suite if each.spec.options.suite else None, each.first_task, each.expected)
+            for each in contexts
+        ],
         templates={each.template: Path(each.template).read_bytes().decode() for each in profiles if each.template},
-        suite=plan.suite if specs[0].options.suite else None,
-        first_task=plan.tasks[0].id,
         wait=wait,
     )
     _connect(address)
-    boxes: list[RemoteBox] = []
+    workers: list[RayWorker] = []
     try:
         cards = max(map(_cards, profiles))
         places = list(_places(cards))
@@ -141,10 +135,10 @@ async def cluster_boxes(
         for name, node_id in places:
             on_node = NodeAffinitySchedulingStrategy(node_id, soft=False)
             actor = ray.remote(Node).options(num_cpus=0, num_gpus=cards, scheduling_strategy=on_node).remote(name)
-            boxes.append(RemoteBox(name, actor, entrants, assignment))
-        yield boxes
+            workers.append(RayWorker(name, actor, contexts, assignment))
+        yield workers
     finally:
-        await asyncio.gather(*(box.close() for box in boxes))
+        await asyncio.gather(*(worker.close() for worker in workers))
         ray.shutdown()
 
 

@@ -1,25 +1,25 @@
-"""What runs on a node: the same box as a single-box run's, with its records sent back to the starting process."""
+"""What runs on a node: the same worker as a single-box run's, with its records sent back to the starting process."""
 
 import asyncio
 import logging
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 from rig import __version__
-from rig.runner.box import Holds, LoadResult, LocalBox, Seating
-from rig.runner.night import suite_of
+from rig.profiles.locks import ExpectedLock
+from rig.runner.context import RunContext
 from rig.runner.spec import RunSpec
+from rig.runner.worker import LoadResult, LocalWorker
+from rig.schema.chat import Role
 from rig.schema.episode import Episode, Key, Limit
 from rig.schema.errors import RigError
 from rig.schema.events import Event
 from rig.schema.hardware import Sample, Speeds
-from rig.schema.profile import Profile
+from rig.schema.profile import Profile, RunOptions
 from rig.schema.record import digest
-from rig.servers.fleet import claiming
 from rig.servers.stream import Stream
 from rig.suites.base import Suite
 from rig.system.files import write_text
@@ -29,15 +29,20 @@ LOG_SECONDS = 2
 
 
 @dataclass(frozen=True)
+class AssignedRun:
+    spec: RunSpec
+    suite: Suite | None  # a trace-graded one travels whole; tau2 is opened on the node
+    first_task: str
+    expected: Mapping[Role, ExpectedLock]
+
+
+@dataclass(frozen=True)
 class Assignment:
     """All that a node needs, since it shares no files with the starting process."""
 
     version: str
-    specs: Sequence[RunSpec]
-    holds: Sequence[Holds]
+    runs: Sequence[AssignedRun]
     templates: dict[str, str]  # by their paths on the starting machine
-    suite: Suite | None  # a trace-graded one travels whole; tau2 is opened on the node
-    first_task: str
     wait: bool
 
 
@@ -51,7 +56,7 @@ Envelope = tuple[int, Event | Sample | LogText | logging.LogRecord]
 
 
 class Outbox(logging.Handler):
-    """Parcels wait here until they are collected. Collecting again confirms that the last lot is written."""
+    """Envelopes wait here until they are collected. Collecting again confirms that the last lot is written."""
 
     def __init__(self) -> None:
         super().__init__(logging.INFO)
@@ -85,6 +90,10 @@ class Outbox(logging.Handler):
 class _Sender:
     outbox: Outbox
     place: int
+    logs: Path
+
+    def log_file(self, name: str) -> Path:
+        return self.logs / f"{self.place}-{name}"
 
     def record(self, event: Event) -> None:
         self.outbox.put((self.place, event))
@@ -107,7 +116,6 @@ class Node:
         self._logs = Path(self._held.enter_context(tempfile.TemporaryDirectory(prefix="rig-")))
         self._sent: dict[Path, int] = {}
         self._outbox: Outbox | None = None
-        self._box: LocalBox | None = None
         self._working: set[asyncio.Task[object] | None] = set()
 
     @property
@@ -136,37 +144,26 @@ class Node:
     async def greet(self) -> None:
         """Answers once Ray has placed the actor."""
 
-    async def prepare(self, assignment: Assignment) -> None:
+    async def open(self, assignment: Assignment) -> None:
         if assignment.version != __version__:
             raise RigError(f"It has rig {__version__}, and the run has {assignment.version}. Install the same on both.")
-        seatings = [
-            Seating(
-                _localised(spec, assignment.templates),
-                holds,
-                _Sender(self.outbox, place),
-                partial(self._log_file, place),
+        suites: dict[RunOptions, Suite] = {}
+        self._contexts: list[RunContext] = []
+        for place, run in enumerate(assignment.runs):
+            spec, sink = _localised(run.spec, assignment.templates), _Sender(self.outbox, place, self._logs)
+            if spec.options not in suites:
+                suite = run.suite or await self._held.enter_async_context(spec.open_suite(sink.log_file("worker")))
+                suites[spec.options] = suite
+            self._contexts.append(
+                RunContext(spec, suites[spec.options], run.first_task, run.expected, sink, self._name)
             )
-            for place, (spec, holds) in enumerate(zip(assignment.specs, assignment.holds, strict=True))
-        ]
-        self._box = LocalBox(seatings, self._name)
-        suite = assignment.suite or await self._held.enter_async_context(
-            suite_of(seatings[0].spec, self._log_file(0, "worker"))
-        )
-        await self._held.enter_async_context(claiming(self._box.cards(), assignment.wait))
-        self._held.push_async_callback(self._box.close)
-        await self._box.prepare(suite, assignment.first_task)
+        self._worker = await self._held.enter_async_context(LocalWorker(self._contexts).open(assignment.wait))
 
-    async def bring_up(self, place: int) -> LoadResult:
-        assert self._box
-        return await self._box.bring_up(place)
+    async def load(self, place: int) -> LoadResult:
+        return await self._worker.load(self._contexts[place])
 
-    async def begin(self, speeds: Speeds) -> None:
-        assert self._box
-        await self._box.begin(speeds)
-
-    async def play(self, episode: Episode, limit: Limit) -> Speeds:
-        assert self._box
-        return await self._box.play(episode, limit)
+    async def run(self, place: int, episode: Episode, limit: Limit, speeds: Speeds) -> Speeds:
+        return await self._worker.run(self._contexts[place], episode, limit, speeds)
 
     async def close(self) -> None:
         others = [task for task in self._working if task and task is not asyncio.current_task()]
@@ -175,9 +172,6 @@ class Node:
         await asyncio.gather(*others, return_exceptions=True)
         self._send_logs()
         await self._held.aclose()
-
-    def _log_file(self, place: int, name: str) -> Path:
-        return self._logs / f"{place}-{name}"
 
     async def _keep_sending_logs(self) -> None:
         while True:

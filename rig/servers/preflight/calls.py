@@ -4,9 +4,8 @@ from collections.abc import Mapping
 
 from rig.schema.chat import Call, Request, Role
 from rig.schema.events import Preflight
+from rig.schema.profile import Profile
 from rig.schema.totals import UsageTotals
-from rig.servers.attempt import StallTimeouts
-from rig.servers.fleet import Fleet
 from rig.servers.preflight.histories import answered, continued, made_up_call, says, short
 from rig.servers.preflight.probe import FEW_TOKENS, Probe, rejection_of
 from rig.servers.preflight.refusal import Refused
@@ -24,15 +23,15 @@ from rig.servers.server import Server
 from rig.servers.turns import one_call_a_turn
 
 
-async def preflight(fleet: Fleet, openings: Mapping[Role, Request], timeouts: StallTimeouts) -> Preflight:
+async def preflight(
+    servers: Mapping[Role, Server], profiles: Mapping[Role, Profile], openings: Mapping[Role, Request]
+) -> Preflight:
     """`openings` are a task's first requests. They are sent last, so that the first episode finds them cached."""
     requests = {"judge": short(Request("judge", []), "Say hello."), **openings}
     probes = {
-        role: Probe(
-            fleet.by_role[role], fleet.profiles[role].name, fleet.profiles[role].sampling(role), request, timeouts
-        )
+        role: Probe(servers[role], profiles[role].name, profiles[role].sampling(role), request)
         for role, request in requests.items()
-        if role in fleet.by_role
+        if role in servers
     }
     warnings = []
     for probe in probes.values():

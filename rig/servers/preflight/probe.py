@@ -5,7 +5,8 @@ from typing import Any
 
 from rig.schema.chat import Call, Fault, Request
 from rig.schema.profile import Sampling
-from rig.servers.attempt import Attempt, StallTimeouts, request_body
+from rig.servers.attempt import request_body
+from rig.servers.model import CallFailed, ModelClient
 from rig.servers.preflight.histories import THOUGHT, continued, says
 from rig.servers.preflight.refusal import Refused
 from rig.servers.server import Server
@@ -21,7 +22,6 @@ class Probe:
     name: str  # of the role's profile: profiles that differ only in sampling share a server
     sampling: Sampling
     opening: Request
-    timeouts: StallTimeouts
 
     @property
     def who(self) -> str:
@@ -40,7 +40,10 @@ class Probe:
     async def send(self, request: Request, max_tokens: int = FEW_TOKENS) -> Call:
         """The call, which the server may have rejected. Any other failure is refused here."""
         capped = self.but(max_tokens=min(max_tokens, self.sampling.max_tokens)).sampling
-        call = await Attempt(self.server, self._as_sent(request), capped, seed=0).send(self.timeouts)
+        try:
+            call = await ModelClient(self.server).generate(self._as_sent(request), capped, may_split=False)
+        except CallFailed as failure:
+            call = failure.call
         if call.fault is None or call.fault.kind in ("unparsable", "refused"):
             return call
         detail = call.fault.detail[:600]

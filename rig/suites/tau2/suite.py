@@ -64,20 +64,13 @@ class Tau2Suite:
         return [self._tasks[each].model_copy(update={"passes_idle": passes.get(each)}) for each in task_ids]
 
     async def play(self, task_id: str, max_steps: int, ask: Ask, note: Note) -> None:
-        agent_replied = False
-
-        async def watched(request: Request) -> Reply:
-            nonlocal agent_replied
-            agent_replied |= request.role == "agent"
-            return await ask(request)
-
-        ending = await self._worker.run({"job": "play", "task_id": task_id, "max_steps": max_steps}, watched, note)
+        ending = await self._worker.run({"job": "play", "task_id": task_id, "max_steps": max_steps}, ask, note)
         if ending in _STEP_LIMITS:
             raise EpisodeOver(Outcome.STEP_LIMIT, _STEP_LIMITS[ending].format(max_steps))
+        if ending == "user_stop_at_once":
+            raise EpisodeOver(Outcome.SIMULATOR_ERROR, "the simulator stopped before the agent's first reply")
         if ending not in ("user_stop", "agent_stop"):
             raise EpisodeOver(Outcome.GRADER_ERROR, f"tau2 ended the episode with '{ending}'")
-        if not agent_replied:
-            raise EpisodeOver(Outcome.SIMULATOR_ERROR, "the simulator stopped before the agent's first reply")
 
     async def grade(self, task_id: str, conversation: Sequence[Message], judge: Ask | None) -> Grade:
         async def verdict(request: Request) -> Reply:

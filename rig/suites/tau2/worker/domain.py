@@ -90,7 +90,10 @@ class Domain:
 
         seam.channel.news = news
         orchestrator.get_trajectory = list  # rig has every message already, so spare two deep copies
-        return str(orchestrator.run().termination_reason.value)
+        ending = str(orchestrator.run().termination_reason.value)
+        replies = (each for each in orchestrator.trajectory if getattr(each, "raw_data", None) is not None)
+        is_unanswered = ending == "user_stop" and not any(each.role == "assistant" for each in replies)
+        return "user_stop_at_once" if is_unanswered else ending
 
     def describe(self, task_id: str) -> dict[str, Any]:
         """Whether a conversation in which nothing happens passes."""

@@ -1,0 +1,166 @@
+"""One run while it is being played: its journal, its pins and its time limits."""
+
+import sys
+from collections.abc import Hashable, Sequence
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Protocol
+
+from rig import __version__
+from rig.analysis.limits import TimeLimits, has_work
+from rig.analysis.summary import role_total
+from rig.profiles.locks import ExpectedLock, expected_by_file, keep_first_lock, refuse_changed_pins
+from rig.runner.context import RunContext
+from rig.runner.history import earlier_runs, played_on, probe_to_take_over
+from rig.runner.order import TaskPlan
+from rig.runner.spec import RunSpec
+from rig.runner.worker import LoadResult
+from rig.schema.episode import Episode, Key, Limit, Task
+from rig.schema.events import Event, Planned, ServersStarted
+from rig.schema.hardware import Sample, Speeds
+from rig.schema.record import Json, digest
+from rig.schema.run import Manifest, Run
+from rig.servers.stream import Stream
+from rig.store.folder import Journal, RunFolder
+from rig.system.clock import now
+
+
+class Display(Protocol):
+    def happened(self, run: Run, event: Event) -> None: ...
+
+    def streaming(self, key: Key, role: str, stream: Stream) -> None: ...
+
+    def playing(self) -> None:
+        """An episode is about to start."""
+
+
+class ActiveRun:
+    plan: TaskPlan
+
+    def __init__(self, spec: RunSpec, folder: RunFolder, display: Display, is_probe: bool = False) -> None:
+        self.spec, self.folder, self._display, self._is_probe = spec, folder, display, is_probe
+        self.name, self.concurrency, self.is_admitted = spec.agent.name, spec.options.concurrency, False
+        self._created = datetime.now(UTC).isoformat(timespec="microseconds")  # so that runs are listed as named
+        self._files = ExitStack()
+        self._journal: Journal | None = None
+        self._limits: dict[str, TimeLimits] = {}  # by kind of hardware
+        self._workers: dict[Hashable, tuple[TimeLimits, Speeds]] = {}
+
+    def open(self) -> ExitStack:
+        """A new run has no journal until its servers have shown what they run."""
+        if self.folder.holds_run:
+            self._journal = self._files.enter_context(self.folder.writing())
+        return self._files
+
+    @property
+    def stored(self) -> Run | None:
+        return self._journal.run if self._journal else None
+
+    @cached_property
+    def context(self) -> RunContext:
+        if self.stored:
+            expected = {role: ExpectedLock(lock) for role, lock in self.stored.manifest.pins.locks().items()}
+        else:
+            expected = {role: lock for role, each in self.spec.profiles.items() if (lock := expected_by_file(each))}
+        return RunContext(self.spec, self.plan.suite, self.plan.tasks[0].id, expected, self)
+
+    # What the scheduler asks.
+
+    @property
+    def benchmark(self) -> Hashable:
+        return self.plan
+
+    @property
+    def keys(self) -> Sequence[Key]:
+        return self.plan.keys
+
+    def episode(self, key: Key) -> Episode:
+        return (self.stored and self.stored.episodes.get(key)) or Episode(*key)
+
+    def is_due(self, key: Key) -> bool:
+        return has_work(self.episode(key), self.spec.task_timeout)
+
+    def hardware(self, key: Key) -> Json | None:
+        machine = self.stored and self.stored.machine_of(self.episode(key))
+        return machine.kind() if machine else None
+
+    # Where a worker's records go.
+
+    def record(self, event: Event) -> None:
+        assert self._journal
+        self._journal.record(event)
+        self._display.happened(self._journal.run, event)
+
+    def sample(self, sample: Sample) -> None:
+        assert self._journal
+        self._journal.sample(sample)
+
+    def streaming(self, key: Key, role: str, stream: Stream) -> None:
+        self._display.streaming(key, role, stream)
+
+    def log_file(self, name: str) -> Path:
+        return self.folder.log(name)
+
+    async def flush(self) -> None:
+        """Whatever was recorded is on the disk already."""
+
+    # Around a worker's jobs.
+
+    def admit(self, worker: Hashable, result: LoadResult, deadline: float | None) -> None:
+        """Accept a worker whose servers match the pins. At a new run, the first one sets them."""
+        journal = self._journal or self._create(result)
+        pinned = journal.run.manifest.pins
+        refuse_changed_pins(pinned.identity(), result.pins.as_known_to(pinned).identity())
+        journal.restart_damaged(now())
+        self.extend(
+            self.plan.tasks[:1] if self._is_probe else self.plan.tasks, 1 if self._is_probe else self.plan.trials
+        )
+        self.record(result.started.model_copy(update={"deadline": deadline, "command": ("rig", *sys.argv[1:])}))
+        self._workers[worker], self.is_admitted = self._limits_on(result.started, journal.run), True
+
+    def extend(self, tasks: Sequence[Task], trials: int) -> None:
+        assert self.stored
+        if trials > self.stored.trials or any(self.stored.tasks.get(task.id) != task for task in tasks):
+            self.record(Planned(at=now(), tasks=tuple(tasks), trials=trials))
+
+    def limit(self, worker: Hashable, episode: Episode) -> tuple[Limit, Speeds]:
+        """With the agent's speeds that it rests on."""
+        limits, speeds = self._workers[worker]
+        return limits.limit_for(episode, speeds), speeds
+
+    def learn(self, worker: Hashable, before: Episode, speeds: Speeds) -> None:
+        limits, _ = self._workers[worker]
+        limits.learn(before, self.episode(before.key))
+        self._workers[worker] = limits, speeds
+
+    def _limits_on(self, started: ServersStarted, run: Run) -> tuple[TimeLimits, Speeds]:
+        if (kind := digest(started.machine.kind())) not in self._limits:
+            earlier = earlier_runs(run.manifest.shares_model_with, besides=self.folder.path)
+            history = [episode for each in (*earlier, run) for episode in played_on(each, started.machine)]
+            speeds = role_total(history, "agent").speeds
+            self._limits[kind] = TimeLimits(history, self.spec.agent.agent.max_tokens, self.spec.task_timeout, speeds)
+        limits = self._limits[kind]
+        if started.preflight and started.preflight.speeds.decode_tps:  # it ran alone, where episodes share the server
+            return limits, Speeds(**{name: tps and tps / self.concurrency for name, tps in started.preflight.speeds})
+        return limits, limits.earlier_speeds
+
+    def _create(self, result: LoadResult) -> Journal:
+        for role, lock in result.pins.locks().items():
+            keep_first_lock(self.spec.profiles[role], lock)
+        manifest = Manifest(
+            rig=__version__,
+            created=self._created,
+            command=("rig", *sys.argv[1:]),
+            profiles=self.spec.profiles,
+            options=self.spec.options,
+            pins=result.pins,
+            machine=result.started.machine,
+            catalogue=tuple(self.plan.suite.catalogue),
+            probe=self._is_probe,
+            folder=str(self.folder.path.resolve()),
+        )
+        self.folder.create(manifest, takes_over=probe_to_take_over(manifest, self.plan.tasks))
+        self._journal = self._files.enter_context(self.folder.writing())
+        return self._journal

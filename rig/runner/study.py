@@ -1,0 +1,128 @@
+"""A study is a flat list of runs over shared workers. One profile on one benchmark is a list of one."""
+
+import asyncio
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, redirect_stdout
+
+from rig.profiles.locks import refuse_changed_pins
+from rig.runner.active_run import ActiveRun, Display
+from rig.runner.context import RunContext
+from rig.runner.folders import StudyFolder, occupying
+from rig.runner.order import TaskPlan, choose_tasks
+from rig.runner.scheduler import Job, Scheduler
+from rig.runner.spec import RunSpec
+from rig.runner.worker import LocalWorker, Worker, WorkerLost
+from rig.schema.errors import BadInput, RigError
+from rig.servers.preflight import check_disk
+from rig.suites.base import Suite
+from rig.system.clock import now
+from rig.system.tasks import task_group
+
+
+class Study:
+    def __init__(self, folder: StudyFolder, deadline: float | None, wait: bool, cluster: str | None) -> None:
+        self._folder, self._deadline, self._wait, self._cluster = folder, deadline, wait, cluster
+        self.runs: list[ActiveRun] = []
+
+    async def run(self, display: Display) -> None:
+        """Plays every run as far as it will go. If any failed, that is raised at the end."""
+        self.runs = [ActiveRun(spec, folder, display) for spec, folder in self._folder.members]
+        self._display, self._job_ended = display, asyncio.Event()
+        async with self._folder.holding(), opened(self.runs, self._wait):
+            self._scheduler = Scheduler(self.runs, now, self._deadline, self._undecided)
+            async with self._workers([run.context for run in self._scheduler.active]) as workers:
+                for worker in workers:
+                    self._scheduler.add(worker)
+                slots = max(run.concurrency for run in self.runs)
+                async with task_group() as group:
+                    self._tasks = [group.create_task(self._work(worker)) for worker in workers * slots]
+        _raise_failures(self._scheduler.failures, len(self.runs))
+
+    async def _work(self, worker: Worker) -> None:
+        """The main loop. A worker has one for each episode that it plays at once."""
+        scheduler = self._scheduler
+        while job := await self._next_job(worker):
+            run, episode = job.run, job.episode
+            try:
+                if episode is None:
+                    result = await worker.load(run.context)
+                    self._folder.write_rules()
+                    run.admit(worker, result, self._deadline)
+                    scheduler.loaded(job, result.started.switch_seconds, result.started.machine.kind())
+                else:
+                    self._display.playing()
+                    limit, speeds = run.limit(worker, episode)
+                    run.learn(worker, episode, await worker.run(run.context, episode, limit, speeds))
+                    scheduler.done(job)
+            except RigError as error:
+                scheduler.failed(job, error, isinstance(error, WorkerLost))
+            self._job_ended.set()
+
+    async def _next_job(self, worker: Worker) -> Job[ActiveRun] | None:
+        while not (job := self._scheduler.next(worker)) and not self._scheduler.is_finished:
+            self._job_ended.clear()
+            await self._job_ended.wait()
+        if job is None:
+            for task in {*self._tasks} - {asyncio.current_task()}:  # a worker may still be loading
+                task.cancel()
+        return job
+
+    def _undecided(self, runs: Sequence[ActiveRun]) -> list[ActiveRun]:
+        paths = {each.path for each in self._folder.undecided([run.stored for run in runs if run.stored])}
+        return [run for run in runs if not run.stored or run.stored.path in paths]
+
+    @asynccontextmanager
+    async def _workers(self, contexts: Sequence[RunContext]) -> AsyncIterator[list[Worker]]:
+        if not contexts:
+            yield []
+        elif self._cluster:
+            from rig.runner.cluster.driver import ray_workers
+
+            with redirect_stdout(sys.stderr):  # Ray prints its warnings where the result goes
+                async with ray_workers(self._cluster, contexts, self._wait) as workers:
+                    yield [*workers]
+        else:
+            async with LocalWorker(contexts).open(self._wait) as worker:
+                yield [worker]
+
+
+@asynccontextmanager
+async def opened(runs: Sequence[ActiveRun], wait: bool) -> AsyncIterator[None]:
+    """The folders held, the suites open, and the tasks chosen: the cheapest checks, before any download."""
+    async with AsyncExitStack() as stack:
+        for run in runs:
+            await stack.enter_async_context(occupying(run.folder, wait))
+            stack.enter_context(run.open())
+        for options in dict.fromkeys(run.spec.options for run in runs):
+            compared = [run for run in runs if run.spec.options == options]
+            suite = await stack.enter_async_context(compared[0].spec.open_suite(compared[0].log_file("worker")))
+            plan = await _plan(suite, compared[0].spec, compared)
+            for run in compared:
+                run.plan = plan
+        if runs[0].spec.checked:
+            check_disk(runs[0].folder.path, sum(len(run.keys) for run in runs))
+        yield
+
+
+async def _plan(suite: Suite, spec: RunSpec, runs: Sequence[ActiveRun]) -> TaskPlan:
+    """What the options ask for, after all that the runs had planned before."""
+    task_ids = [task.id for task in choose_tasks(suite.catalogue, spec.options)]
+    trials = spec.options.trials or suite.default_trials
+    for stored in filter(None, (run.stored for run in runs)):
+        if stored.has_other_grader:
+            raise BadInput(
+                f"{stored.path} was re-scored under other pins, and two graders cannot share a score. To continue"
+                f" it, first return to its own grades with: rig rescore {stored.path} --undo"
+            )
+        refuse_changed_pins(stored.manifest.pins.benchmark.identity(), suite.benchmark.identity())
+        task_ids, trials = list(dict.fromkeys([*stored.tasks, *task_ids])), max(trials, stored.trials)
+    return TaskPlan(suite, await suite.describe(task_ids), trials)
+
+
+def _raise_failures(failures: dict[ActiveRun, RigError], entered: int) -> None:
+    if len(failures) == 1 == entered:
+        raise next(iter(failures.values()))
+    if failures:
+        kind = BadInput if all(isinstance(error, BadInput) for error in failures.values()) else RigError
+        raise kind("\n".join(f"'{run.name}' did not finish. {error}" for run, error in failures.items()))
