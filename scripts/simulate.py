@@ -94,6 +94,26 @@ def false_verdicts_with_greedy_duplicates(nights=1000):
     return wrong / nights
 
 
+def false_verdicts_with_like_wording(temperatures, rates, comparisons=1000):
+    """Through the pairing: 20 trials of 10 tasks, looked at after each trial. Both servers sample, whatever is asked.
+
+    Passes are worded alike, and so are B's failures. Only A's failures differ from each other.
+    """
+    random, false = np.random.default_rng(5), {"worse", "better" if rates[0] == rates[1] else "equivalent"}
+
+    def looks():
+        runs = [Run(name, manifest(name, temperature=each)) for name, each in zip("ab", temperatures, strict=True)]
+        for trial in range(20):
+            for run, rate in zip(runs, rates, strict=True):
+                for task, passed in enumerate(random.random(10) < rate):
+                    outcome = Outcome.PASSED if passed else Outcome.FAILED
+                    said = outcome.value if passed or run.path == "b" else str(trial)
+                    run.episodes[str(task), trial] = Episode(str(task), trial, outcome, transcript=said)
+            yield Pairing(*(Side(run.path, [run]) for run in runs)).verdict(MARGIN, ALPHA)
+
+    return fmean(not false.isdisjoint(looks()) for _ in range(comparisons))
+
+
 def equal_profiles(nights=4000):
     rates, halves = difficulties(), np.arange(len(difficulties())) % 2 == 0
     crossed = [np.empty_like(rates), np.empty_like(rates)]
@@ -200,6 +220,9 @@ if __name__ == "__main__":
         for gap in (0, MARGIN):
             ours, naive = (false_verdicts_with_faults(faults, gap, naive=naive) for naive in (False, True))
             print(f"false verdicts with {name}, {gap:.0%} apart: {ours:.1%}, and {naive:.1%} for the naive control")
+    for temperatures in ((0.7, 0.7), (0, 0.7), (0.7, 0), (0, 0)):
+        equal, ahead = (false_verdicts_with_like_wording(temperatures, rates) for rates in ((0.7, 0.7), (0.77, 0.565)))
+        print(f"false verdicts with like wording at {temperatures}: {equal:.1%} if equal, {ahead:.1%} with A ahead")
     for name, rates in (("fitted", difficulties()), ("pooled", pooled_difficulties())):
         print(f"{name} difficulties: {(2 * rates * (1 - rates)).mean():.0%} of pairs differ by chance")
         for test in (verdicts, uniform_mixture):

@@ -231,10 +231,12 @@ def _notes(sides: Sequence[Side], pairings: Sequence[Pairing], timings_compare: 
         yield "The scores are upper bounds: some tasks had assertions that went unjudged."
     repeats = sum(len(each.whole) - len(each.distinct) for each in pairings)
     if repeats or (undecided and all(side.is_greedy for side in sides)):
-        counted = f"{plural(repeats, 'pair')} repeated earlier conversations, and count once. " if repeats else ""
-        yield (
-            f"{counted}Greedy trials tend to repeat, so more add little: sampling (a temperature above 0) or another"
-            " domain would."
+        counted = f"Trials repeated earlier ones, so the test leaves out {plural(repeats, 'pair')}. " if repeats else ""
+        yield counted + (
+            "Greedy trials tend to repeat, so more add little: sampling (a temperature above 0) or another domain"
+            " would."
+            if any(side.is_greedy for side in sides)
+            else "No reply changed with the seed: check that the servers honour it, or add another domain."
         )
     for pairing in pairings:
         for side, other, count in zip((pairing.a, pairing.b), (pairing.b, pairing.a), pairing.unpaired, strict=True):

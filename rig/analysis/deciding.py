@@ -39,4 +39,5 @@ def _has_run_out(pairing: Pairing, task_timeout: float | None) -> bool:
     latest = sorted(pairing.pairs, key=lambda pair: (pair.a.trial, tasks.index(pair.a.task)))[
         -min(REPEATS_IN_A_ROW, len(tasks)) :
     ]
-    return bool(latest) and all(pair.is_repeat for pair in latest) and (pairing.a.is_greedy or pairing.b.is_greedy)
+    mostly_repeats = (pairing.a.is_greedy or pairing.b.is_greedy) and pairing.new_share <= 0.5
+    return mostly_repeats and bool(latest) and all(pair.is_repeat for pair in latest)

@@ -8,6 +8,7 @@ from statistics import fmean
 from rig.analysis.intervals import pass_interval
 from rig.analysis.limits import Allowance
 from rig.analysis.pooling import Side, Trials
+from rig.analysis.score import repeated_trials
 from rig.analysis.sequential import Counts, Verdict, verdict
 from rig.schema.episode import Episode
 
@@ -48,6 +49,7 @@ class Pairing:
         self._is_open, self._greedy = self.allowance.leaves_open, (a.is_greedy, b.is_greedy)
         self._ours, self._theirs = a.by_task(self._is_open), b.by_task(self._is_open)
         self.tasks = [task for task in self._ours if task in self._theirs]
+        self.new_share = self._new_share()
         self.pairs = [pair for task in self.tasks for pair in self._paired(task)]
         self.whole = [pair for pair in self.pairs if not pair.is_open]
         self.distinct = [pair for pair in self.whole if not pair.is_repeat]
@@ -59,18 +61,35 @@ class Pairing:
         ours, theirs = (sum(map(len, side.values())) - len(self.pairs) for side in (self._ours, self._theirs))
         return ours, theirs
 
+    def _new_share(self) -> float:
+        """The share of later trials that are new evidence.
+
+        Sampled trials all are, even if worded alike, unless nothing ever varies: the servers then ignore the sampling.
+        """
+        shares = [self._varied(side) for side in (self._ours, self._theirs)]
+        if any(self._greedy):
+            return min(share or 0 for share, is_greedy in zip(shares, self._greedy, strict=True) if is_greedy)
+        return 0 if shares == [0, 0] else 1
+
+    def _varied(self, side: dict[str, Trials]) -> float | None:
+        """The share of later trials that repeat no earlier one. None if there are none."""
+        closed = (each for task in self.tasks for each in side[task].values() if not self._is_open(each))
+        repeats, later = repeated_trials(closed)
+        return 1 - repeats / later if later else None
+
     def _paired(self, task: str) -> Iterator[Pair]:
+        """Every task keeps its first trials, which is like stopping early, and the test allows that at any point.
+
+        Leaving out the very pairs that repeat would pick by result, as passes are worded more alike than failures.
+        """
         matches = [
             (a, b, (self._is_open(a), self._is_open(b))) for a, b in _matched(self._ours[task], self._theirs[task])
         ]
-        if all(self._greedy):  # the seed changes nothing, so a later trial can stand for one that broke
+        if all(self._greedy) and not self.new_share:  # a later trial can stand for one that broke
             matches.sort(key=lambda match: any(match[2]))
-        heard: set[tuple[int, str]] = set()
-        for a, b, open_sides in matches:
-            said = {(side, episode.transcript) for side, episode in enumerate((a, b)) if not open_sides[side]}
-            repeats = [side for side, _ in said & heard]
-            heard |= said
-            yield Pair(a, b, len(repeats) == 2 or any(self._greedy[side] for side in repeats), open_sides)
+        last_new = round(self.new_share * (len(matches) - 1))
+        for place, (a, b, open_sides) in enumerate(matches):
+            yield Pair(a, b, place > last_new, open_sides)
 
     def counts(self) -> Counts:
         return _counted(self.distinct)

@@ -166,6 +166,30 @@ def test_greedy_repeats_are_one_piece_of_evidence(run):
     assert [compared("c", "d")[0][key] for key in ("verdict", "scope")] == ["better", "these tasks"]
 
 
+def test_sampled_trials_all_count_however_they_are_worded(run, rig):
+    chance = random.Random(0)
+    a, b = (["".join(chance.choices("PF", (rate, 1 - rate), k=10)) for _ in range(20)] for rate in (0.77, 0.565))
+
+    def wording(rows, failure):
+        return lambda task, trial: [call(Reply(content="Done" if rows[trial][task] == "P" else failure(trial)))]
+
+    run("a", a, calls=wording(a, str), temperature=0.7), run("b", b, calls=wording(b, lambda _: "No"), temperature=0.7)
+    found = rig("compare", "a", "b", "--json").json
+    assert (found["verdict"], found["distinct_pairs"]) == ("better", 200)
+    assert "temperature" not in " ".join(found["notes"])
+
+
+@pytest.mark.parametrize(("temperature", "other_varies", "distinct"), [(1, False, 5), (1, True, 20), (0, True, 5)])
+def test_a_side_that_never_varies(run, temperature, other_varies, distinct):
+    def same(*_):
+        return [call()]
+
+    run("a", ["PPPPF"] * 4, calls=same, temperature=temperature)
+    run("b", ["FFFFF"] * 4, calls=None if other_varies else same, temperature=1)
+    found, shown = compared("a", "b")
+    assert (found["distinct_pairs"], "a temperature above 0" in shown) == (distinct, temperature == 0)
+
+
 def test_a_verdict_that_rests_on_one_task_is_about_these_tasks(run):
     run("a", ["PPFF"] * 12), run("b", ["FPFF"] * 12)
     assert [compared("a", "b")[0][key] for key in ("verdict", "scope")] == ["better", "these tasks"]

@@ -47,3 +47,8 @@ def test_the_plans_detectable_difference_is_found_about_four_times_in_five(pairs
 @pytest.mark.parametrize(("tasks", "nights"), [(5, 1000), (10, 500)])
 def test_intervals_cover_the_truth(tasks, nights):
     assert min(simulate.coverage(tasks, nights).values()) >= 0.93
+
+
+@pytest.mark.parametrize("temperatures", [(0.7, 0.7), (0, 0.7), (0.7, 0), (0, 0)])
+def test_results_that_are_worded_alike_give_few_false_verdicts(temperatures):
+    assert simulate.false_verdicts_with_like_wording(temperatures, (0.7, 0.7), 40) <= 0.05
