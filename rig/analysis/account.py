@@ -58,8 +58,8 @@ class Exercise:
         run, pins = self._run, self._run.pins
         if (interval := summary["interval"]) and interval[1] - interval[0] > SMALL_SAMPLE_WIDTH:
             yield (
-                f"A precise score: on {plural(summary['scored'], 'episode')}, anything from {interval[0]:.0%} to"
-                f" {interval[1]:.0%} fits."
+                f"A precise score: with {plural(summary['scored'], 'episode')}, the true rate could be anywhere from"
+                f" {interval[0]:.0%} to {interval[1]:.0%}."
             )
         if pins.user and pins.user.profile == pins.agent.profile:
             yield "How it does with another simulator: the model played its own customer, unlike on tau2's leaderboard."
@@ -69,11 +69,11 @@ class Exercise:
                 " upper bound."
             )
         if self._writes and not self._passes_that_wrote:
-            yield "That it can change anything correctly: no passing episode made a write."
+            yield "That it can change anything correctly: no passing episode called a tool that changes data."
         if still_open := sum(count for outcome, count in run.outcomes.items() if outcome.is_open):
             low, high = summary["pass_rate_min"], summary["pass_rate_max"]
             yield (
-                f"How {plural(still_open, 'episode')} without a verdict would end: they allow {low:.0%} to {high:.0%}."
+                f"How {plural(still_open, 'open episode')} would end: the score could be from {low:.0%} to {high:.0%}."
             )
         if max(self._offered, len(self._called)) < MANY_TOOLS:
             offered = f" of at most {self._offered} offered" if self._offered else ""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
+from rig.analysis.closing import would_resume
 from rig.analysis.score import Score, repeated_trials, unjudged_tasks
 from rig.analysis.usage import Usage
 from rig.schema.episode import Outcome
@@ -39,16 +40,14 @@ def caveats(run: Run, score: Score, total: UsageTotals, usages: Sequence[Usage])
             f"The score is an upper bound: {plural(unjudged, 'task')} had assertions that went unjudged. --judge P"
             " grades them."
         )
-    if timeouts := run.outcomes[Outcome.TIMEOUT]:
-        yield (
-            f"{plural(timeouts, 'episode')} ran out of time. To go further: rig resume {run.path} --task-timeout"
-            " DURATION"
-        )
+    if timeouts := [episode for episode in run.episodes.values() if episode.outcome is Outcome.TIMEOUT]:
+        longer = "" if any(would_resume(run, episode) for episode in timeouts) else " --task-timeout DURATION"
+        yield f"{plural(len(timeouts), 'episode')} ran out of time. To go further: rig resume {run.path}{longer}"
     if errors := [
         episode for episode in run.episodes.values() if episode.outcome.is_error and episode.detail != DAMAGED
     ]:
         yield (
-            f"{plural(len(errors), 'episode')} broke through no fault of the agent's, first because"
+            f"{plural(len(errors), 'episode')} ended in an error that was not the agent's fault, the first because"
             f" {errors[0].detail[:300]}"
         )
     repeats, later = repeated_trials(run.episodes.values())
@@ -69,8 +68,8 @@ def caveats(run: Run, score: Score, total: UsageTotals, usages: Sequence[Usage])
         yield f"{plural(total.leaks, 'call')} left tool or thinking markup in the text. Check the profile's parsers."
     if "repeated_prefill" in found:
         yield (
-            f"{total.repeated_prefill / total.prefill.tokens:.0%} of prefill was prompts processed again: the prompt"
-            " cache is being lost."
+            f"{total.repeated_prefill / total.prefill.tokens:.0%} of prefill was text that the server had already read:"
+            " the prompt cache is being lost."
         )
     for mark, state in (("shared", "shared with other programs"), ("throttled", "throttled")):
         if count := sum(bool(getattr(usage, mark)) for usage in usages):
@@ -105,7 +104,7 @@ def _damage(run: Run) -> Iterator[str]:
     if run.journal_gaps > len(waiting) + again:
         yield (
             f"The journal has damaged or missing lines in {plural(run.journal_gaps, 'place')}, and the rest was read."
-            " What they held is played again if it was an episode's, and otherwise left out."
+            " Episodes that lost lines are played again. Any other lost line is left out."
         )
 
 

@@ -10,7 +10,7 @@ def command(
     turns: Annotated[int, Option(metavar="K", min=1, help="Also give each fact over only the first K user turns.")] = 3,
     as_json: o.AsJson = False,
 ) -> None:
-    """Find where failures went wrong, and which tasks are suspect, by code alone."""
+    """Find where each failure went wrong, and which tasks may be mis-graded. Uses no model."""
     from rig.analysis.traces import analyze
     from rig.cli.output import present
     from rig.cli.reading import Runs

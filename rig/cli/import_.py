@@ -15,7 +15,7 @@ def command(
     ] = None,
     as_json: o.AsJson = False,
 ) -> None:
-    """Make a run of tau2's results. Episodes that tau2 lost return to the denominator."""
+    """Turn tau2's results into a run. Episodes that tau2 lost count as errors."""
     from rig.cli.output import present
     from rig.cli.reading import Runs
     from rig.report.result import result_lines

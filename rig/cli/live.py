@@ -46,7 +46,7 @@ class Display:
         self._nodes |= {event.node} if isinstance(event, ServersStarted) else set()
         match event:
             case ServersStarted() if run.path not in self._forecasts and not run.manifest.probe:
-                log.info("Playing into %s", run.path)
+                log.info("Writing the run to %s", run.path)
                 self._forecasts[run.path], self._deadline = LiveForecast(run), event.deadline
             case ModelCallEvent(call=call) if now - self._turn_logged > TURN_LINE_SECONDS:
                 self._turn_logged, episode = now, run.episodes[event.task, event.trial]

@@ -21,10 +21,12 @@ Suite = Annotated[Text, Option(metavar="NAME|PATH", help="Trace-graded tasks: to
 Tools = Annotated[
     Text, Option(metavar="FILE", help="Tool schemas, for a --suite file in the public tool-selection format.")
 ]
-Tau2 = Annotated[Text, Option(metavar="PIN|PATH", help="A tau2 pin or your own checkout.  [default: tau2-1.0.1]")]
+Tau2 = Annotated[
+    Text, Option(metavar="NAME|PATH", help="A built-in tau2 source, or your own checkout.  [default: tau2-1.0.1]")
+]
 Retrieval = Annotated[Text, Option(metavar="NAME", help="banking_knowledge's retrieval variant.  [default: bm25]")]
-Tasks = Annotated[Text, Option(metavar="ID,ID", help="Only these tasks.")]
-Limit = Annotated[Number, Option(metavar="N", min=1, help="A random sample of this many tasks.")]
+Tasks = Annotated[Text, Option(metavar="ID,ID", help="Play only these tasks.")]
+Limit = Annotated[Number, Option(metavar="N", min=1, help="Play a random sample of this many tasks.")]
 Trials = Annotated[Number, Option(metavar="K", min=1, help="Trials of each task.  [default: 1; tooltrap: 3]")]
 Seed = Annotated[Number, Option(metavar="N", min=0, help="Seeds the task order and sampling.  [default: 300]")]
 MaxSteps = Annotated[Number, Option(metavar="N", min=1, help="An episode's step limit.  [default: 200]")]
@@ -34,20 +36,20 @@ Judge = Annotated[
     Text, Option(metavar="P", help="The profile that judges natural-language assertions.  [default: none]")
 ]
 Until = Annotated[Text, Option(metavar="07:00", help="Have the server down and the results written by this time.")]
-For = Annotated[Text, Option("--for", metavar="8h", help="The same, as a duration.")]
+For = Annotated[Text, Option("--for", metavar="8h", help="Like --until, but as a duration from now.")]
 TaskTimeout = Annotated[
-    Text, Option(metavar="90m", help="A final limit for each episode, in place of the measured one.")
+    Text, Option(metavar="90m", help="A fixed time limit for each episode, in place of the measured one.")
 ]
 StallTimeout = Annotated[
-    Text, Option(metavar="30s", help="How long a stream or a load may stand still.  [default: 2m; 5m]")
+    Text, Option(metavar="30s", help="How long a server may make no progress.  [default: 2m; 5m for a load]")
 ]
 Concurrency = Annotated[
-    Number, Option(metavar="N", min=1, help="Episodes at once, up to the profile's slots.  [default: 1]")
+    Number, Option(metavar="N", min=1, help="Episodes to play at once, up to the profile's slots.  [default: 1]")
 ]
 NoPreflight = Annotated[bool, Option("--no-preflight", help="Skip the checks before the run. The result says so.")]
-Wait = Annotated[bool, Option("--wait", help="If another rig has the GPU or the run, wait for it.")]
+Wait = Annotated[bool, Option("--wait", help="If another rig process is using the GPU or the run, wait for it.")]
 UntilDecided = Annotated[
-    bool, Option("--until-decided", help="Stop a comparison at its verdict; 4 trials at most, unless --trials.")
+    bool, Option("--until-decided", help="Stop a comparison when it has a verdict, or after --trials (here 4).")
 ]
 Margin = Annotated[
     float | None,

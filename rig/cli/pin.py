@@ -12,7 +12,7 @@ def command(
     wait: o.Wait = False,
     as_json: o.AsJson = False,
 ) -> None:
-    """Lock a profile to the weights, engine and settings that it has now."""
+    """Record a profile's current weights, engine and settings in its lock file."""
     from rig.cli.output import present
     from rig.cli.signals import run_until_stopped
     from rig.report.doctor import pin_lines

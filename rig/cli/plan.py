@@ -15,11 +15,11 @@ def command(
         list[str] | None,
         Option("--from", metavar="RUN", help="Forecast from this run's measurements, with no profile or server."),
     ] = None,
-    boxes: Annotated[int, Option(metavar="N", min=1, help="Like boxes that share the work, as with --cluster.")] = 1,
+    boxes: Annotated[int, Option(metavar="N", min=1, help="How many boxes like this one share the work.")] = 1,
 ) -> None:
     """Forecast a run's time and energy, and what it will tell you.
 
-    With nothing to go by, it plays a short probe, whose episodes then count toward the run.
+    With no earlier run to go by, it first plays a few episodes (a probe), which the real run reuses.
     """
     began, deadline = time.time(), given.deadline()
     from rig.analysis.budget import Part, budget

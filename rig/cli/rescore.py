@@ -9,7 +9,7 @@ from rig.schema.errors import BadInput
 def command(
     run: o.RunName,
     tau2: Annotated[
-        o.Text, Option(metavar="PIN|PATH", help="Grade under this pin or checkout.  [default: the run's]")
+        o.Text, Option(metavar="NAME|PATH", help="Grade with this tau2 source.  [default: the run's]")
     ] = None,
     retrieval: o.Retrieval = None,
     suite: Annotated[

@@ -20,7 +20,7 @@ def command(
 ) -> None:
     """Continue a run or a comparison from its journal, mid-conversation.
 
-    --tasks, --limit and --trials add to its plan, and never take away.
+    --tasks, --limit and --trials add episodes to the run. They never remove any.
     """
     typed, began = o.typed(locals()), time.time()
     from rig.cli.deadline import parse_deadline

@@ -28,7 +28,9 @@ def check(suites: Suites = None, tools: o.Tools = None, as_json: o.AsJson = Fals
     reports = [asyncio.run(check_examples(load(name, tools))) for name in names]
     present(reports, as_json, _lines)
     if wrong := sum(len(report["problems"]) for report in reports):
-        raise RigError(f"{plural(wrong, 'example')} did not behave. Mend the example or the task's checks.")
+        raise RigError(
+            f"{plural(wrong, 'example')} did not behave as labelled. Correct the example or the task's checks."
+        )
 
 
 @command.command()

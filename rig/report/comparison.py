@@ -29,7 +29,7 @@ def difference(found: Json) -> str:
     estimate, tasks = text.points(found["difference"]), plural(found["tasks"], "task")
     if found["difference_min"] != found["difference_max"]:
         least, most = text.points(found["difference_min"]), text.points(found["difference_max"])
-        return f"{least} to {most} points, as the open episodes go (95% interval {low} to {high}), over {tasks}"
+        return f"{least} to {most} points, depending on the open episodes (95% interval {low} to {high}), over {tasks}"
     return f"{estimate} points (95% interval {low} to {high}) over {tasks}"
 
 
@@ -54,15 +54,15 @@ def pair_facts(pair: Json) -> Iterator[tuple[str, str]]:
     yield (
         "pairs",
         (
-            f"{pair['pairs']}, {pair['distinct_pairs']} distinct: {pair['a']} alone passed {pair['wins']}, {pair['b']}"
-            f" alone {pair['losses']}"
+            f"{pair['pairs']}, of which {pair['distinct_pairs']} are distinct; only {pair['a']} passed in"
+            f" {pair['wins']}, and only {pair['b']} in {pair['losses']}"
         ),
     )
     if pair["broken_pairs"]:
         yield from _open_facts(pair)
     if needed := pair["needed"]:
         hours = f", {text.duration(needed['hours'] * 3600)}" if needed["hours"] else ""
-        yield "to decide", f"about {needed['episodes']:,} more episodes{hours}, if they are new and go as these did"
+        yield "to decide", f"about {needed['episodes']:,} more episodes{hours}, if new pairs go like these"
 
 
 def profile_table(comparison: Json) -> tuple[Row, list[Row]]:
@@ -83,19 +83,19 @@ def profile_table(comparison: Json) -> tuple[Row, list[Row]]:
             if each["pass_rate"] is None
             else f"{text.percent(each['pass_rate'])}, {each['passed']} of {each['scored']}",
             "95% interval": text.interval(each["interval"]),
-            "had every open episode passed": text.percent(
+            "if every open episode passed": text.percent(
                 each["pass_rate_max"] if each["pass_rate_max"] != each["pass_rate_min"] else None
             ),
             "decode tok/s": text.figure(each["decode_tps"]),
             "prefill tok/s": text.figure(each["prefill_tps"]),
-            "reasoning tokens an episode": text.count(each["reasoning_tokens_per_episode"]),
+            "reasoning tokens per episode": text.count(each["reasoning_tokens_per_episode"]),
             "peak GPU memory": text.size(each["peak_gpu_memory_bytes"]),
             "peak server memory": text.size(each["peak_server_rss_bytes"]),
             "minutes per correct task": text.figure(each["per_correct_task"]["minutes"]),
             "Wh per correct task": text.figure(each["per_correct_task"]["energy_wh"]),
             "tokens per correct task": text.count(each["per_correct_task"]["tokens"]),
             "money per correct task": text.figure(each["per_correct_task"]["money"]),
-            f"on the frontier of score and {comparison['frontier_cost']}": frontier(each),
+            f"Pareto frontier of score and {comparison['frontier_cost']}": frontier(each),
         }
         for each in comparison["profiles"]
     ]
@@ -120,7 +120,7 @@ def _flip_lines(pair: Json) -> Iterator[str]:
             call = f": {text.shortened(flip[f'{side}_call'] or 'no further call', 140)}" if flip["call"] else ""
             yield f"  {pair[side]} ({flip[side]}){call}"
     if len(pair["flips"]) > MOST_FLIPS:
-        yield f"and {len(pair['flips']) - MOST_FLIPS} more tasks that flipped, which --json lists"
+        yield f"and {len(pair['flips']) - MOST_FLIPS} more tasks that only one side passed, which --json lists"
 
 
 def comparison_lines(comparison: Json) -> Iterator[str]:

@@ -67,7 +67,7 @@ def preflight_lines(found: Json) -> list[str]:
             "speed",
             f"prefill {text.figure(speeds['prefill_tps'])} tok/s, decode {text.figure(speeds['decode_tps'])} tok/s",
         ),
-        ("cache", cache[found["cache_survives"]]),
+        ("prompt cache", cache[found["cache_survives"]]),
     ]
     return [
         *text.labelled(facts),

@@ -105,7 +105,9 @@ class Report:
                 if command.startswith("rig resume"):
                     return command.replace(shlex.quote(run.path), shlex.quote(self._comparison_folder or run.path)), why
         if self.refusal and len({run.pins.benchmark.domain for run in runs}) == 1:
-            return "; ".join(shlex.join(["rig", "rescore", run.path]) for run in runs), "grades them under one pin"
+            return "; ".join(
+                shlex.join(["rig", "rescore", run.path]) for run in runs
+            ), "grades them all with the same tasks and grader"
         alike = [run.path for run in runs if run.pins.benchmark.domain == runs[0].pins.benchmark.domain]
         return shlex.join(["rig", "analyze", *alike]), "finds suspect tasks, and where the failures went wrong"
 

@@ -35,11 +35,11 @@ def _facts(forecast: Json) -> Iterator[tuple[str, str]]:
             if width
             else "no episode is likely to finish"
         )
-        yield "", f"{learned}; {profile['stuck_chance']:.1%} of episodes may get stuck"
+        yield "", f"{learned}; {profile['stuck_chance']:.1%} of episodes may reach their time limit"
     if len(forecast["profiles"]) > 1 and not forecast["detectable_difference"]:
         yield "comparison", "has too few pairs to find any difference"
     elif forecast["detectable_difference"]:
         yield (
             "comparison",
-            f"finds a difference of {forecast['detectable_difference'] * 100:.0f} points or more, four times in five",
+            f"finds a difference of {forecast['detectable_difference'] * 100:.0f} points or more with 80% power",
         )

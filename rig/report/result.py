@@ -33,7 +33,7 @@ def score_facts(summary: Json) -> Iterator[tuple[str, str]]:
         yield "pass^k", ", ".join(later[:7])
     if summary["pass_rate_min"] != summary["pass_rate_max"]:
         low, high = text.percent(summary["pass_rate_min"]), text.percent(summary["pass_rate_max"])
-        yield "open", f"{low} had every open episode failed, {high} had every one passed"
+        yield "open", f"{low} if every open episode fails, {high} if every one passes"
     idle = summary["do_nothing"]
     if idle["pass_rate"] is not None:
         others = f"{text.percent(idle['other_pass_rate'])}, {idle['other_passed']} of {idle['other_episodes']}"
@@ -69,7 +69,7 @@ def cost_facts(summary: Json) -> Iterator[tuple[str, str]]:
     for kind in summary["by_hardware"]:
         name = ", ".join(gpu["name"] for gpu in kind["machine"]["gpus"]) or kind["machine"]["cpu"]
         yield (
-            "of those, on",
+            "by hardware",
             f"{name}: "
             + _measured(
                 ("{} episodes", text.count(kind["episodes"])),
@@ -86,8 +86,9 @@ def cost_facts(summary: Json) -> Iterator[tuple[str, str]]:
         yield (
             "GPU energy",
             (
-                f"{text.figure(hardware['energy_wh'])} Wh, {text.figure(hardware['joules_per_token'])} J a token; peaks"
-                f" of {text.figure(hardware['peak_power_w'])} W and {text.figure(hardware['peak_temperature_c'])} °C"
+                f"{text.figure(hardware['energy_wh'])} Wh, {text.figure(hardware['joules_per_token'])} J per token;"
+                f" peaks of {text.figure(hardware['peak_power_w'])} W"
+                f" and {text.figure(hardware['peak_temperature_c'])} °C"
             ),
         )
     if pins["agent"]["weights"] is None and not pins["origin"] and summary["unverified"]["agent"]:

@@ -79,7 +79,7 @@ class RunSection:
         summary, agent, hardware = self.summary, self.summary["agent"], self.summary["hardware"]
         tiles = {
             "in episodes": text.duration(summary["seconds"]),
-            "a correct task": text.duration(ratio(summary["seconds"], summary["passed"])),
+            "per correct task": text.duration(ratio(summary["seconds"], summary["passed"])),
             "tok/s decoding": text.figure(agent["decode_tps"]),
             "tokens generated": text.count(agent["completion_tokens"]),
             "of them reasoning": text.count(agent["reasoning_tokens"]),

@@ -14,7 +14,9 @@ def explain(point: Json) -> str:
         return f"{point['kind']} by the {point['by']}: {point['call']}"
     missing = f", without {', '.join(point['missing'])}" if point["missing"] else ", with no wrong write"
     return f"it ended{missing}" + (
-        ". The simulator stopped as it confirmed" if point["stopped_as_it_confirmed"] else ""
+        ". The simulator confirmed and stopped in one message, so the agent could not act"
+        if point["stopped_as_it_confirmed"]
+        else ""
     )
 
 
@@ -37,7 +39,7 @@ def analysis_lines(analysis: Json) -> Iterator[str]:
         (name.replace("_", " "), *(text.figure(means[kind].get(name)) for kind in ("passed", "failed")))
         for name in names
     ]
-    yield from (*text.table(("mean of an episode", "passed", "failed"), averages), "")
+    yield from (*text.table(("mean per episode", "passed", "failed"), averages), "")
     yield from text.labelled(_findings(analysis, failures))
     yield from (f"- {note}" for note in analysis["notes"])
 
@@ -48,7 +50,10 @@ def _findings(analysis: Json, failures: list[Json]) -> Iterator[tuple[str, str]]
         ", ".join(f"{count} {kind}" for kind, count in analysis["decisive"].items()) or "no failures",
     )
     if stopped := [each["task"] for each in failures if each["decisive"]["stopped_as_it_confirmed"]]:
-        yield "stopped as it confirmed", f"the simulator, in {plural(len(stopped), 'failure')}: {_some(stopped)}"
+        yield (
+            "simulator left early",
+            f"it confirmed and stopped at once in {plural(len(stopped), 'failure')}: {_some(stopped)}",
+        )
     if len(analysis["runs"]) == 1:
         yield "tasks", "name several runs to see which tasks everyone passes or fails, and what predicts failure"
         return
@@ -66,7 +71,7 @@ def _findings(analysis: Json, failures: list[Json]) -> Iterator[tuple[str, str]]
             continue
         low, high = found["trace_less_task"]["interval"]
         finding = "better than" if low > 0 else "worse than" if high < 0 else "not clearly better or worse than"
-        parts = (("trace facts", "trace"), ("the task's pass rate elsewhere", "task_pass_rate"), ("both", "both"))
+        parts = (("trace facts", "trace"), ("the task's pass rate in other runs", "task_pass_rate"), ("both", "both"))
         yield (
             f"AUROC, {scope}",
             "; ".join(

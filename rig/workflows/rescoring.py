@@ -115,7 +115,7 @@ def _change(before: Episode, after: Episode) -> Json:
         )
         return " ".join(failed) or episode.detail
 
-    why = f"This no longer holds: {failures(before)}" if after.passed and failures(before) else failures(after)
+    why = f"The earlier failure is gone: {failures(before)}" if after.passed and failures(before) else failures(after)
     return {
         "task": after.task,
         "trial": after.trial,

@@ -118,11 +118,5 @@ def test_the_markdown_record_says_what_it_does_not_establish(several, tmp_path):
     assert "&lt;b>q3\\|\\*x\\*" in record and "<b>" not in record
     assert all(
         words in record
-        for words in (
-            "A precise score",
-            "its own customer",
-            "2 episodes without a verdict",
-            "many tools",
-            "| 3 | timeout |",
-        )
+        for words in ("A precise score", "its own customer", "2 open episodes", "many tools", "| 3 | timeout |")
     )

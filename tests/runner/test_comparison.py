@@ -131,9 +131,11 @@ def test_resume_continues_a_timeout_whose_measured_limit_was_already_doubled(rig
     write_suite(rig, 1)
     server = rig.serve(lambda _: Says(then="hang"))
     rig("run", "--profile", "model", "--suite", "jobs.json", "--no-preflight", "--task-timeout", "1s", "--out", "a")
+    assert "To go further: rig resume a --task-timeout" in rig("show", "a").out
     journal = rig.folder / "a/journal.jsonl"  # as if that second had been measured, which would take 20
     measured = journal.read_text().replace('"source":"--task-timeout"', '"source":"twice the shortest limit"')
     journal.write_text(measured.replace('"task_timeout":"1s"', '"task_timeout":null'))
+    assert "To go further: rig resume a\n" in rig("show", "a").out
     server.respond = acts
     assert rig("resume", "a", "--json").outcomes == ["passed"]
 

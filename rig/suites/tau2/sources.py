@@ -1,4 +1,4 @@
-"""Where tau2 comes from: a built-in pin, or the user's own checkout."""
+"""Where tau2 comes from: a built-in source, or the user's own checkout."""
 
 import os
 import shutil
@@ -64,14 +64,16 @@ async def resolve(reference: str, domain: str) -> Source:
         return await _built_in(path, domain)
     if (folder := user_path(reference)).is_dir():
         return _checkout(folder, domain)
-    raise BadInput(f"'{reference}' is neither a tau2 pin nor the folder of a checkout. {choices(reference, pins())}")
+    raise BadInput(
+        f"'{reference}' is neither a built-in tau2 source nor the folder of a checkout. {choices(reference, pins())}"
+    )
 
 
 async def _built_in(path: Path, domain: str) -> Source:
     pin = read_pin(path)
     if domain not in pin.domains:
         raise BadInput(
-            f"The pin {path.stem} has no domain '{domain}'. {choices(domain, pin.domains)} "
+            f"The tau2 source {path.stem} has no domain '{domain}'. {choices(domain, pin.domains)} "
             "For banking_knowledge or a domain of your own, name a tau2-bench checkout with --tau2 PATH."
         )
     needed = {
@@ -124,7 +126,7 @@ async def _data_file(pin: Pin, name: str, pinned: str) -> Path:
     except RigError as error:
         raise RigError(
             f"{error} Set RIG_TAU2_DATA to a copy of upstream's data/tau2/ folder at that commit, "
-            f"or use the pin that needs no download: --tau2 {OFFLINE_PIN}"
+            f"or use the source that needs no download: --tau2 {OFFLINE_PIN}"
         ) from None
     return file
 
