@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 SERVER_ERRORS_IN_A_ROW = 3
 FOLLOWER_PACE = 0.5  # a run that follows is taken to need at least this share of the leader's time
 DEADLINE_ROOM = 1.25  # and, before a deadline, up to this share
+EPISODES_PER_SLOT = 8  # a turn ends with all slots but one standing idle, so each further slot lengthens the block
 
 
 class Schedulable(Protocol):
@@ -107,7 +108,8 @@ class Scheduler(Generic[R]):
             self._enqueue(run.benchmark, run.keys)
 
     def add(self, worker: Hashable) -> None:
-        self._states[worker] = _State(list(self.active))
+        """The run that is furthest behind is loaded last. So it leads, and completes pairs before new ones begin."""
+        self._states[worker] = _State(sorted(self.active, key=lambda run: -sum(map(run.is_due, run.keys))))
 
     @property
     def is_finished(self) -> bool:
@@ -241,14 +243,17 @@ class Scheduler(Generic[R]):
 
     def _is_long_enough(self, state: _State[R]) -> bool:
         leader, *followers = state.turns
-        if not followers or len(state.block) < leader.concurrency:
+        if not followers:  # it may be catching up with a run that has played everything
+            return leader not in self._undecided(self._contenders)
+        if len(state.block) < leader.concurrency:
             return False
         led, loads = self._now() - state.turn_began, sum(state.load_seconds.get(run, 0) for run in followers)
         playing = state.playing + led * (1 + FOLLOWER_PACE * len(followers))
         one_more = led / len(state.block)
         to_finish_pairs = one_more + loads + DEADLINE_ROOM * (led + one_more) * len(followers)
+        fills_slots = len(state.block) >= EPISODES_PER_SLOT * (leader.concurrency - 1)
         return (
-            playing >= PLAY_PER_LOAD * (state.loading + loads)
+            (fills_slots and playing >= PLAY_PER_LOAD * (state.loading + loads))
             or (self._deadline is not None and self._deadline - self._now() < to_finish_pairs)
             or len(state.block) >= len(leader.keys) // 2  # so that even a short comparison has early pairs
         )

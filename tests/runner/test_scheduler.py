@@ -3,6 +3,7 @@
 import heapq
 from dataclasses import dataclass, field, replace
 from itertools import count, groupby
+from random import Random
 
 import pytest
 from hypothesis import given
@@ -60,6 +61,7 @@ class Night:
             if scheduler.is_finished or (deadline and events[0][0] > deadline):
                 return
             self.now, _, job = heapq.heappop(events)
+            workers = [job.worker, *(each for each in workers if each != job.worker)]  # its own loop asks first
             kind = {"cpu": job.worker[0]}
             if job.episode:
                 job.run.kinds.setdefault(job.episode.key, kind)
@@ -179,3 +181,109 @@ def test_whatever_fails_each_run_is_finished_or_given_up(profiles, workers, slot
     night = Night(runs, "xyz"[:workers], load, fails=lambda *_: random.randrange(25) == 1, lost=random.random() < 0.5)
     for run in (run for run in runs if run.name not in night.failures):
         assert all(run.episode(key).resumable or not run.is_due(key) for key in run.keys)
+
+
+def having_played(run, count):
+    run.episodes = {key: Episode(*key, Outcome.PASSED) for key in run.keys[:count]}
+    return run
+
+
+def test_a_run_that_catches_up_alone_stops_at_the_verdict():
+    a, b = having_played(Run("a"), 100), Run("b")
+    night = Night([a, b], undecided=lambda left: left if b.passed < 7 else [])
+    assert (b.passed, night.loads) == (7, ["b"])
+
+
+@pytest.mark.parametrize("load", [0, 180])
+def test_a_run_that_is_behind_completes_its_pairs_before_new_ones_begin(load):
+    a, b = having_played(Run("a", 600), 30), Run("b", 600)
+    Night([a, b], load=load, deadline=8 * 3600)
+    assert abs(a.passed - b.passed) <= 1 and b.passed > 30
+
+
+@pytest.mark.parametrize("slots", [2, 4, 8])
+def test_slots_stay_busy_though_a_change_of_profile_costs_nothing(slots):
+    chance, lengths = Random(0), []
+
+    class Uneven(Run):
+        @property
+        def seconds(self):
+            lengths.append(chance.lognormvariate(5, 0.6))
+            return lengths[-1]
+
+        @seconds.setter
+        def seconds(self, _):
+            pass
+
+    night = Night([Uneven(name, trials=4, concurrency=slots) for name in "ab"], load=0)
+    assert 0.8 < sum(lengths) / slots / night.now <= 1
+
+
+def test_a_finished_run_is_not_loaded_and_one_that_was_stopped_goes_on():
+    a, b = having_played(Run("a"), 100), having_played(Run("b"), 40)
+    night = Night([a, b])
+    assert (night.loads, b.passed, len(night.played)) == (["b"], 100, 60)
+
+
+def test_half_a_pair_comes_before_fresh_episodes():
+    a, b = (Run(name, tasks=3, trials=1) for name in "ab")
+    a.episodes["2", 0] = Episode("2", 0, Outcome.PASSED)
+    assert Night([a, b], load=0).played[0][:2] == ("b", "2")
+
+
+def test_a_comparisons_timeouts_end_before_its_next_trial():
+    a = Run("a", tasks=2, ends=lambda episode: Outcome.TIMEOUT if episode.key == ("0", 0) else Outcome.PASSED)
+    played = Night([a, Run("b", tasks=2)], load=0).played
+    assert [f"{task}.{trial}" for name, task, trial, _ in played if name == "a"][:4] == ["0.0", "1.0", "0.0", "0.0"]
+
+
+def test_a_timeout_of_an_earlier_night_waits_for_its_trial_to_end():
+    timeout = Episode("0", 0, Outcome.TIMEOUT, limit=Limit(seconds=1, source=""), charged_seconds=1)
+    night = Night([Run("a", tasks=2, episodes={timeout.key: timeout})])
+    assert [f"{task}.{trial}" for _, task, trial, _ in night.played] == ["1.0", "0.0", "0.1", "1.1"]
+
+
+@pytest.mark.parametrize("names", ["ab", "ba"])
+def test_a_run_that_fails_in_mid_block_is_asked_no_more_and_is_named(names, caplog):
+    runs, asked = {name: Run(name) for name in names}, []
+
+    def fails(_, job):
+        asked.extend([job] * (job.run.name == "b" and job.run.passed == 3))
+        return job in asked
+
+    Night(list(runs.values()), fails=fails)
+    assert (runs["a"].passed, runs["b"].passed, len(asked)) == (100, 3, 1)
+    assert caplog.messages == ["'b' is stopped, and the others go on. x failed"]
+
+
+@pytest.mark.parametrize(("lost", "passed"), [(False, 100), (True, 0)])
+def test_losing_the_last_worker_gives_up_every_run(lost, passed):
+    a, b = Run("a"), Run("b")
+    night = Night([a, b], fails=lambda _, job: job.run is b, lost=lost)
+    assert (a.passed, "a" in night.failures) == (passed, lost)
+
+
+def test_a_worker_that_fails_is_named_and_costs_no_episode(caplog):
+    run = Run("a")
+    Night([run], ["x", "y"], fails=lambda worker, job: worker == "x" and job.episode is not None)
+    assert (run.passed, caplog.messages) == (100, ["x is left out. x failed"])
+
+
+@pytest.mark.parametrize("hours", [3, 4, 6, 9])
+def test_a_deadline_leaves_pairs_for_every_follower_after_slow_loads(hours):
+    runs = [Run("a", 100, trials=9), Run("b", 120, trials=9), Run("c", 120, trials=9)]
+    Night(runs, load=600, deadline=hours * 3600)
+    assert runs[0].passed - 1 <= min(run.passed for run in runs) > hours * 5
+
+
+def test_an_error_is_not_played_again_in_the_same_night():
+    a, b = (
+        Run(name, ends=lambda episode: Outcome.PASSED if int(episode.task) else Outcome.SERVER_ERROR) for name in "ab"
+    )
+    assert len(Night([a, b]).played) == 200
+
+
+def test_each_benchmark_plays_only_its_own_episodes():
+    runs = [Run("a", tasks=2, benchmark="small"), Run("a", tasks=5, benchmark="large")]
+    Night(runs)
+    assert [set(run.episodes) for run in runs] == [set(run.keys) for run in runs]

@@ -80,6 +80,13 @@ def test_a_profile_that_has_lost_is_not_loaded_at_resume(rig):
     assert (resumed.status, before["a"], passes(resumed)["a"]) == (0, 40, 80)
 
 
+def test_a_profile_that_starts_late_stops_at_the_verdict(rig):
+    rig.serve(ACTS, "a"), rig.serve(ACTS, "b").close()
+    versus(rig, "ab", "--until-decided", "--trials", "1")
+    b = rig.serve(model(lambda _: False), "b")
+    assert rig("resume", "c", "--json").json["verdict"] == "better" and len(b.requests) < 20
+
+
 def test_a_fixed_simulator_is_loaded_once(rig, tiny):
     tiny("run.limit = 2\nrun.max_steps = 2", "a"), tiny("kv_type = 'f32'", "b"), tiny("kv_type = 'bf16'", "customer")
     result = rig("run", "--profile", "a", "--profile", "b", "--user", "customer", "--no-preflight", "--json")
