@@ -24,6 +24,7 @@ class Study:
     def __init__(self, folder: StudyFolder, deadline: float | None, wait: bool, cluster: str | None) -> None:
         self._folder, self._deadline, self._wait, self._cluster = folder, deadline, wait, cluster
         self.runs: list[ActiveRun] = []
+        self._scheduler: Scheduler[ActiveRun] = Scheduler([], now)
 
     async def run(self, display: Display) -> None:
         """Plays every run as far as it will go. If any failed, that is raised at the end."""
@@ -37,7 +38,17 @@ class Study:
                 slots = max(run.concurrency for run in self.runs)
                 async with task_group() as group:
                     self._tasks = [group.create_task(self._work(worker)) for worker in workers * slots]
-        _raise_failures(self._scheduler.failures, len(self.runs))
+        if failure := self.failure:
+            raise failure
+
+    @property
+    def failure(self) -> RigError | None:
+        """Why runs were given up. It outlasts a deadline, which cancels `run` before that can raise it."""
+        failures = self._scheduler.failures
+        if len(self.runs) == 1 or not failures:
+            return next(iter(failures.values()), None)
+        kind = BadInput if all(isinstance(error, BadInput) for error in failures.values()) else RigError
+        return kind("\n".join(f"'{run.name}' did not finish. {error}" for run, error in failures.items()))
 
     async def _work(self, worker: Worker) -> None:
         """The main loop. A worker has one for each episode that it plays at once."""
@@ -118,11 +129,3 @@ async def _plan(suite: Suite, spec: RunSpec, runs: Sequence[ActiveRun]) -> TaskP
         refuse_changed_pins(stored.manifest.pins.benchmark.identity(), suite.benchmark.identity())
         task_ids, trials = list(dict.fromkeys([*stored.tasks, *task_ids])), max(trials, stored.trials)
     return TaskPlan(suite, await suite.describe(task_ids), trials)
-
-
-def _raise_failures(failures: dict[ActiveRun, RigError], entered: int) -> None:
-    if len(failures) == 1 == entered:
-        raise next(iter(failures.values()))
-    if failures:
-        kind = BadInput if all(isinstance(error, BadInput) for error in failures.values()) else RigError
-        raise kind("\n".join(f"'{run.name}' did not finish. {error}" for run, error in failures.items()))
