@@ -19,7 +19,7 @@ from rig.schema.events import Event, MessageEvent, ModelCallEvent, Regraded, Res
 from rig.schema.hardware import Sample
 from rig.schema.record import Json
 from rig.schema.run import DAMAGED, Manifest, Run
-from rig.store.encoding import NewerRig, decode, encode, refuse_if_newer
+from rig.store.encoding import Line, NewerRig, decode, encode, refuse_if_newer, without_steps
 from rig.store.folding import conversations, fold, fold_all
 from rig.store.integrity import Integrity
 from rig.store.lines import Appender, read_lines
@@ -147,7 +147,11 @@ class RunFolder:
     def _read(self, without: tuple[type[Event], ...] = ()) -> tuple[Run, Integrity]:
         run = Run(str(self.path), self.manifest())
         integrity = Integrity(run.manifest)
-        fold_all(run, (event for event in self.events(integrity) if type(event) not in without))
+        if without and (whole := without_steps(read_lines(self._journal))) is not None:
+            events = integrity.checked(Line(event, integrity.next_seq(event)) for event in whole)
+        else:
+            events = self.events(integrity)
+        fold_all(run, (event for event in events if type(event) not in without))
         run.journal_gaps = integrity.gaps
         return run, integrity
 

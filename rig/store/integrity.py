@@ -5,7 +5,18 @@ from collections.abc import Iterable, Iterator
 from itertools import takewhile
 
 from rig.schema.episode import Key, Outcome
-from rig.schema.events import Ended, EpisodeEvent, Event, Planned, Regraded, Restarted, ServersStarted, Started
+from rig.schema.events import (
+    Ended,
+    EpisodeEvent,
+    Event,
+    MessageEvent,
+    ModelCallEvent,
+    Planned,
+    Regraded,
+    Restarted,
+    ServersStarted,
+    Started,
+)
 from rig.schema.run import DAMAGED, Manifest
 from rig.store.encoding import Line, Seq
 
@@ -47,6 +58,9 @@ class Integrity:
         """The events, with a plan for each episode, and an error in place of the end of each damaged one."""
         unreadable = False
         for line in lines:
+            if line and not unreadable and self._takes_as_next_step(line):
+                yield line.event
+                continue
             if line is None or not self._is_plausible(line):
                 unreadable = True
                 continue
@@ -63,6 +77,19 @@ class Integrity:
             self._lines += 1  # so that the gap still shows once lines are added
         # A suspect with no later line lost only its last ones, so it can continue from the rest.
         yield from (damaged_end(key, self._last_at.get(key, 0)) for key in sorted(self.damaged | self._suspects))
+
+    def _takes_as_next_step(self, line: Line) -> bool:
+        """A quick way for nearly every line: a call or message of an episode in play, in a journal with no gap."""
+        event, seq = line
+        if self.gaps or not (type(event) is ModelCallEvent or type(event) is MessageEvent):
+            return False
+        key = event.task, event.trial
+        if key not in self._playing or (seq and seq != (self._lines, self._own_lines[key])):
+            return False
+        self._lines += 1
+        self._own_lines[key] += 1
+        self._last_at[key] = event.at
+        return True
 
     def _is_planned(self, event: EpisodeEvent) -> bool:
         return event.task in self._tasks and 0 <= event.trial < self._trials

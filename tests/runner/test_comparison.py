@@ -6,7 +6,7 @@ import threading
 from itertools import groupby
 
 from tests.support.model_server import Raw, Says
-from tests.support.runs import write_run
+from tests.support.runs import with_new_checksums, write_run
 from tests.support.user import AIRLINE, EASY, chat, fresh_words
 
 
@@ -134,7 +134,7 @@ def test_resume_continues_a_timeout_whose_measured_limit_was_already_doubled(rig
     assert "To go further: rig resume a --task-timeout" in rig("show", "a").out
     journal = rig.folder / "a/journal.jsonl"  # as if that second had been measured, which would take 20
     measured = journal.read_text().replace('"source":"--task-timeout"', '"source":"twice the shortest limit"')
-    journal.write_text(measured.replace('"task_timeout":"1s"', '"task_timeout":null'))
+    journal.write_bytes(with_new_checksums(measured.replace('"task_timeout":"1s"', '"task_timeout":null').encode()))
     assert "To go further: rig resume a\n" in rig("show", "a").out
     server.respond = acts
     assert rig("resume", "a", "--json").outcomes == ["passed"]

@@ -9,6 +9,7 @@ import pytest
 
 from tests.support import recordings
 from tests.support.model_server import Says
+from tests.support.runs import with_new_checksums
 from tests.support.user import AIRLINE, EASY, HARD, chat, eventually
 
 RUN = ("run", "--profile", "model", *AIRLINE, "--out", "runs/a", "--json")
@@ -138,7 +139,8 @@ def test_an_episode_whose_journal_no_longer_matches_begins_again_alone(rig):
     process.kill()
     gate.opened.set()
     journal = rig.folder / "runs/a/journal.jsonl"
-    journal.write_text(journal.read_text().replace(rig.journal(event="called")[1]["call"]["request"], "0" * 16))
+    edited = journal.read_text().replace(rig.journal(event="called")[1]["call"]["request"], "0" * 16)
+    journal.write_bytes(with_new_checksums(edited.encode()))
     result = rig("resume", "a", "--json").json
     assert [(each["outcome"], each["restarts"], each["turns"]) for each in result["episodes"]] == [
         ("passed", 1, 7),

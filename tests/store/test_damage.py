@@ -13,7 +13,7 @@ from rig.schema.run import DAMAGED
 from rig.store.folder import RunFolder
 from tests.support.model_server import Says
 from tests.support.projects import RUN, calls_yes, write_suite
-from tests.support.runs import call, manifest, write_run
+from tests.support.runs import call, manifest, with_new_checksums, write_run
 from tests.support.user import EASY, chat
 
 DAMAGE = {
@@ -27,7 +27,7 @@ DAMAGE = {
 
 def unnumbered(text):
     """As the first release wrote it."""
-    return re.sub(rb',"seq":\[\d+,\d+\]', b"", text)
+    return re.sub(rb',"seq":\[[\d,]+\]', b"", text)
 
 
 def damage(journal, how, event, task=None, last=False, numbered=True):
@@ -172,17 +172,63 @@ def test_a_lost_plan_and_a_lost_rescoring_leave_the_grades_as_played(rig):
 
 
 @pytest.mark.parametrize(
-    ("file", "old", "new"),
+    ("old", "new", "numbered"),
     [
-        ("journal.jsonl", '"event":"called"', '"event":"called","novelty":1'),
-        ("journal.jsonl", '"event":"sitting"', '"event":"novelty"'),
-        ("journal.jsonl", '"outcome":"failed"', '"outcome":"novelty"'),
-        ("manifest.json", '"slots": 1', '"slots": 1, "novelty": 1'),
+        *(
+            (old, new, numbered)
+            for old, new in [('"failed"', '"faiked"'), ('"called"', '"callee"'), ('"prompt_tokens"', '"prompt_tokenr"')]
+            for numbered in (True, False)
+        ),
+        ('"failed"', '"passed"', True),
+        ('"failed"', '"xxxxxx"', True),
+        ('"prompt_tokens"', '"xxxxxxxxxxxxx"', True),
+        ('"prompt_tokens":1', '"prompt_tokens":7', True),
+        ('"seq"', '"sep"', True),
     ],
 )
-def test_a_run_from_a_newer_rig_says_so_and_is_not_touched(rig, file, old, new):
+def test_damaged_letters_open_only_their_own_episode(folder, old, new, numbered):
+    expected, journal = outcomes(folder.read()), folder.path / "journal.jsonl"
+    text = journal.read_bytes() if numbered else unnumbered(journal.read_bytes())
+    before, start, rest = text.partition(b'"task":"1"')
+    journal.write_bytes(before + start + rest.replace(old.encode(), new.encode(), 1))
+    expected[1] = "grader_error"
+    assert outcomes(folder.read()) == outcomes(folder.read(calls=False)) == expected
+
+
+@given(st.floats(0, 1), st.sampled_from(b'ax07_ ",'), st.booleans())
+def test_no_single_letter_locks_a_run(whole, share, letter, numbered):
+    folder, text = whole[0], bytearray(whole[1] if numbered else unnumbered(whole[1]))
+    text[round(share * (len(text) - 1))] = letter
+    (folder.path / "journal.jsonl").write_bytes(text)
+    assert len(folder.read().episodes) >= 6
+
+
+def test_a_journal_that_was_only_laid_out_anew_is_whole(folder):
+    before, journal = folder.read(), folder.path / "journal.jsonl"
+    journal.write_text("".join(json.dumps(json.loads(line)) + "\n" for line in journal.read_text().splitlines()))
+    assert folder.read() == before
+
+
+def test_outcomes_are_read_without_decoding_a_whole_journals_calls(folder, monkeypatch):
+    expected = outcomes(folder.read())
+    monkeypatch.delattr("rig.store.folder.decode")
+    assert outcomes(folder.read(calls=False)) == expected
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "finish"),
+    [
+        ("journal.jsonl", '"event":"called"', '"event":"called","novelty":1', bytes),
+        ("journal.jsonl", '"meter":{', '"meter":{"novelty":1,', bytes),
+        ("journal.jsonl", '"event":"called"', '"event":"called","novelty":1', unnumbered),
+        ("journal.jsonl", '"event":"sitting"', '"event":"novelty"', unnumbered),
+        ("journal.jsonl", '"outcome":"failed"', '"outcome":"novelty"', with_new_checksums),
+        ("manifest.json", '"slots": 1', '"slots": 1, "novelty": 1', bytes),
+    ],
+)
+def test_a_run_from_a_newer_rig_says_so_and_is_not_touched(rig, file, old, new, finish):
     path = write_run(rig.folder / "runs/a", ["PF"]).path
-    (path / file).write_text((path / file).read_text().replace(old, new, 1))
+    (path / file).write_bytes(finish((path / file).read_text().replace(old, new, 1).encode()))
     with (path / "journal.jsonl").open("a") as journal:
         journal.write('{"at":1,"ta')
     before = {each: each.read_bytes() for each in path.iterdir()}

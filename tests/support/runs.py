@@ -1,5 +1,8 @@
 """Run folders written directly, for tests of what reads them."""
 
+import re
+from zlib import crc32
+
 from rig.schema.chat import Call, CallMetrics, Reply
 from rig.schema.episode import Grade, Outcome, Task
 from rig.schema.events import Ended, ModelCallEvent, Planned, ServersStarted, Started
@@ -83,3 +86,9 @@ def write_run(path, trials, seconds=10, calls=None, idle=(), **details):
         for event in events:
             journal.append(event, durable=False)
     return folder
+
+
+def with_new_checksums(journal):
+    """An edited journal, as if rig had written it so."""
+    ending = rb'(?m)^(.*"seq": ?\[(\d+), ?\d+), ?\d+\]\}$'
+    return re.sub(ending, lambda line: b"%b,%d]}" % (line[1], crc32(line[1], int(line[2]))), journal)
