@@ -75,7 +75,7 @@ def compare(
     calls = _calls_of_flips(sides, pairings, conversations)
     losers = {{"better": each.b.name, "worse": each.a.name}.get(each.verdict(margin, alpha)) for each in pairings}
     comparisons = [_describe_pairing(pairing, margin, alpha, calls, losers) for pairing in pairings]
-    left_out = {run.path: "It holds only server errors." for side in sides for run in side.failed_runs} | {**unreadable}
+    left_out = {run: reason for side in sides for run, reason in side.left_out.items()} | {**unreadable}
     notes = [f"{run} is left out. {reason}" for run, reason in left_out.items()]
     if any(tasks != shared for tasks in scored):
         notes.append(f"The scores and costs cover only the {plural(len(shared), 'task')} that every run scored.")

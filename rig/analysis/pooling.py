@@ -39,15 +39,14 @@ class Side:
         return is_greedy(self.runs[0].manifest.profiles)
 
     @cached_property
-    def failed_runs(self) -> list[Run]:
-        """Runs of nothing but server errors. They say nothing of the model, so they are left out beside any other."""
-        failed = [run for run in self.runs if {each.outcome for each in run.started()} == {Outcome.SERVER_ERROR}]
-        return failed if len(failed) < sum(bool(run.started()) for run in self.runs) else []
+    def left_out(self) -> dict[str, str]:
+        """Runs that say nothing of the model, each with the reason. They are left out only beside another."""
+        reasons = {run.path: reason for run in self.runs if run.started() and (reason := _why_no_evidence(run))}
+        return reasons if len(reasons) < sum(bool(run.started()) for run in self.runs) else {}
 
     @cached_property
     def played(self) -> list[tuple[Run, Episode]]:
-        left_out = {run.path for run in self.failed_runs}
-        return [(run, episode) for run in self.runs if run.path not in left_out for episode in run.started()]
+        return [(run, episode) for run in self.runs if run.path not in self.left_out for episode in run.started()]
 
     def by_task(self, is_open: Callable[[Episode], bool]) -> dict[str, Trials]:
         """A task that was played again with the same seed is the same episode. The first with a result stands."""
@@ -57,6 +56,12 @@ class Side:
             if seed not in trials or (is_open(trials[seed]) and not is_open(episode)):
                 trials[seed] = episode
         return dict(tasks)
+
+
+def _why_no_evidence(run: Run) -> str | None:
+    if run.manifest.probe and not run.manifest.has_verified_weights:
+        return "It is a probe of unverified weights."
+    return "It holds only server errors." if all(e.outcome is Outcome.SERVER_ERROR for e in run.started()) else None
 
 
 def _seed(run: Run, episode: Episode) -> Hashable:

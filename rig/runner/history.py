@@ -36,18 +36,19 @@ def played_on(run: Run, machine: Machine) -> list[Episode]:
 
 
 def probe_to_take_over(manifest: Manifest, tasks: Sequence[Task]) -> RunFolder | None:
-    """What `rig plan` played counts, provided that this run would have played it first."""
+    """What `rig plan` played counts, provided that this run would have played it first, with the same weights."""
+    if not manifest.has_verified_weights:
+        return None
     agent, order = manifest.profiles["agent"], [task.id for task in tasks]
 
     def is_own_probe(other: Manifest) -> bool:
-        is_same_profile = (other.profiles["agent"].name, other.profiles["agent"].url) == (agent.name, agent.url)
+        is_same_profile = other.profiles["agent"].name == agent.name
         is_same_order = other.options.seed == manifest.options.seed
         return other.probe and is_same_profile and is_same_order and other.shares_model_with(manifest)
 
     for probe in earlier_runs(is_own_probe):
         folder = RunFolder(Path(probe.path))
         if list(probe.tasks) == order[: len(probe.tasks)] and not probe.regrading and not is_claimed(folder.claim):
-            where = f" at {agent.url}" if agent.url else ""
-            log.info("Taking over the episodes of %s, which '%s' played%s", probe.path, agent.name, where)
+            log.info("Taking over the episodes of %s, which '%s' played", probe.path, agent.name)
             return folder
     return None

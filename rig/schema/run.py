@@ -26,12 +26,17 @@ class Manifest(Record):
     pins: Pins
     machine: Machine | None
     catalogue: tuple[Task, ...]  # every task of the benchmark, played or not
-    probe: bool = False  # played by `rig plan`; the run that it forecasts takes its episodes over
+    probe: bool = False  # played by `rig plan`; with verified weights, the next run takes its episodes over
     folder: str | None = None  # where it was created, which shows where its files went if the project is moved
 
     @property
     def is_imported(self) -> bool:
         return self.pins.origin is not None
+
+    @property
+    def has_verified_weights(self) -> bool:
+        """In every role. Otherwise, a server's owner may have loaded another model since."""
+        return not _unverified_servers(self.pins, self.profiles)
 
     def shares_model_with(self, other: "Manifest") -> bool:
         """Whether both runs' episodes are evidence about the same models under the same settings.

@@ -118,7 +118,12 @@ async def _measure(probe: ActiveRun, wait: bool) -> Basis:
             machine = run.starts[-1].machine
             if basis := from_history(run.manifest, machine) or from_other_profile(run):
                 return basis
-            log.info("Nothing to go by yet, so playing a probe. The run that follows takes its episodes over.")
+            log.info(
+                "Nothing to go by yet, so playing a probe. %s",
+                "The run that follows takes its episodes over."
+                if run.manifest.has_verified_weights
+                else "rig cannot verify an attached server's weights, so the run that follows plays these tasks again.",
+            )
             for count in range(probe.concurrency, PROBE_EPISODES + probe.concurrency, probe.concurrency):
                 probe.extend(probe.plan.tasks[:count], 1)
                 await together(play(each) for each in list(run.episodes.values()) if not each.outcome.is_scored)

@@ -10,22 +10,39 @@ from rig.schema.profile import Profile
 from tests.support.model_server import Says
 from tests.support.projects import calls_yes, write_suite
 from tests.support.runs import manifest
-from tests.support.user import AIRLINE, OFFLINE, chat
+from tests.support.user import OFFLINE, chat
 
 MINE = ("--suite", "mine", "--json")
 
 
-def test_a_probe_is_played_once_and_counts_toward_the_run(rig):
-    server = rig.serve(chat())
-    args = ("--profile", "model", *AIRLINE, "--limit", "7", "--json")
-    forecast = rig("plan", *args).json
-    assert "5 episodes of a probe" in forecast["source"]
+def test_a_probe_is_played_once_and_counts_toward_the_run(rig, tiny):
+    tiny()
+    write_suite(rig, tasks="abcdefg")
+    args = ("--profile", "model", *MINE, "--limit", "7", "--no-preflight")
+    planned = rig("plan", *args)
+    forecast = planned.json
+    assert "5 episodes of a probe" in forecast["source"] and "takes its episodes over" in planned.err
     assert 0 < forecast["seconds"]["p10"] < forecast["seconds"]["p50"] < forecast["seconds"]["p90"]
-    assert (forecast["episodes"], forecast["energy_wh"], len(server.requests)) == (7, None, 5 * 3)
+    assert (forecast["episodes"], forecast["energy_wh"]) == (7, None)
 
     assert "series" in rig("plan", *args).json["source"]
-    assert (rig("run", *args).json["scored"], len(server.requests)) == (7, 7 * 3)
-    assert len(list((rig.folder / "runs").iterdir())) == 1
+    played = rig("run", *args).json
+    (folder,) = (rig.folder / "runs").iterdir()
+    assert (played["scored"], len(rig.journal(folder, "ended"))) == (7, 7)
+    assert "5 episodes came from the probe of `rig plan`, played by 'model'" in " ".join(played["notes"])
+
+
+def test_a_probe_of_unverified_weights_counts_for_no_run(rig):
+    write_suite(rig, tasks="abcdef")
+    server, args = rig.serve(calls_yes), ("--profile", "model", *MINE, "--no-preflight")
+    assert "plays these tasks again" in rig("plan", *args).err
+    server.respond = lambda _: "No."  # its owner loads another model
+    played = rig("run", *args)
+    assert played.outcomes == ["failed"] * 6
+    rig.serve(calls_yes, "other")
+    rig("run", "--profile", "other", *MINE, "--no-preflight", "--out", "runs/other")
+    found = rig("compare", played.json["series"], "other", "--json").json
+    assert (found["losses"], len(found["left_out"])) == (6, 1)
 
 
 def test_from_a_run_needs_no_profile_or_server(rig):
@@ -70,8 +87,7 @@ def test_endpoints_that_share_only_a_model_name_share_no_episodes(rig):
     assert bad.outcomes == ["failed"] * 6
 
     own = rig("run", "--profile", "good", *MINE, "--no-preflight")
-    assert (own.json["passed"], own.json["series"], len(good.requests)) == (6, bad.json["series"], 6 * 2)
-    assert f"5 episodes came from the probe of `rig plan`, played by 'good' at {good.url}" in own.json["notes"][0]
+    assert (own.json["passed"], own.json["series"], len(good.requests)) == (6, bad.json["series"], (5 + 6) * 2)
 
     serve(calls_yes, "good")  # the same profile, at another URL
     moved = rig("run", "--profile", "good", *MINE, "--no-preflight", "--limit", "1")
