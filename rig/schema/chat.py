@@ -17,16 +17,18 @@ ROLES: tuple[Role, ...] = ("agent", "user", "judge")
 
 # What the common model families wrap tool calls and thinking in. A server's parser should remove it.
 TOOL_MARKUP = re.compile(
-    r"</?(?:\w+:)?(?:tool_calls?|TOOLCALL|function_calls?)>|<(?:function|parameter)=|<arg_(?:key|value)>|<invoke name="
+    r"</?(?:\w+[:_])?(?:tool_calls?|TOOLCALL|function_calls?|arg_key|arg_value)(?:[:_]\w+)?>"
+    r"|<(?:function|parameter)=|<(?:invoke|function) name=|\bfunctools\["
     r"|\[/?(?:TOOL_CALLS?|TOOL_REQUEST|ARGS)\]|<\|(?:python_tag|channel|constrain|call|START_ACTION|tools_prefix)\|>"
     r"|<\|tool_call|<tool_call\|>|tool▁call|\uff5cDSML\uff5c|<\|open\|>(?:tools|call)|\bto=functions\.\w"
 )
 THINKING_MARKUP = re.compile(
-    r"</?(?:\w+:)?(?:think(?:ing)?|thought)>|\[/?THINK\]|◁/?think▷|<\|channel>|<channel\|>|<\|channel\|>analysis"
+    r"</?(?:\w+[:_])?(?:think(?:ing)?|thought)(?:[:_]\w+)?>"
+    r"|\[/?THINK\]|◁/?think▷|<\|channel>|<channel\|>|<\|channel\|>analysis"
     r"|assistantfinal|<\|(?:(?:START|END)_THINKING|inner_(?:prefix|suffix)|think)\|>|<\|(?:open|close)\|>think"
     r"|\[BEGIN FINAL RESPONSE\]"
 )
-_SPECIAL_TOKEN = re.compile(r'<[|\uff5c][\w▁"]{1,40}[|\uff5c]>')  # the form that most families give theirs
+_SPECIAL_TOKEN = re.compile(r'<[|\uff5c][\w▁"]{1,40}[|\uff5c]>|<(?:start|end)_of_turn>')  # most families' form
 _MARKUP_IN_A_NAME = re.compile(r"[<>\[\]|]|^functions\.")
 
 
@@ -46,8 +48,11 @@ class Request:
     def characters(self) -> int:
         """The size of what any chat template renders: the tools, and each message's text and calls."""
         calls = (call["function"] for message in self.messages for call in message.get("tool_calls") or ())
-        texts = (message.get("content") or "" for message in self.messages)
-        return len(to_json([*calls, self.tools])) + sum(map(len, texts))
+        return len(to_json([*calls, self.tools])) + self.text_characters
+
+    @property
+    def text_characters(self) -> int:
+        return sum(len(message.get("content") or "") for message in self.messages)
 
     @property
     def fingerprint(self) -> str:

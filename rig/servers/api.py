@@ -24,7 +24,8 @@ from rig.servers.redaction import Redactor
 
 ASK_SECONDS = 10
 NETWORK_ERRORS = (httpx.HTTPError, SOCKSError)  # httpx passes the second on as it is
-_SHORTEST_SECRET = 8
+# What is typed for a server that needs no key: a short word, a few characters, or one of these.
+_PLACEHOLDER_KEY = re.compile(r"[a-z]{1,6}|.{1,4}|nothing|default|anything|whatever", re.IGNORECASE)
 # The defaults that change what a request with only a temperature and a token cap gets.
 _SAMPLING = ("top_k", "top_p", "min_p", "typical_p", "repeat_penalty", "presence_penalty", "frequency_penalty",
              "dry_multiplier", "xtc_probability", "mirostat", "samplers", "n_predict", "speculative.types")  # fmt: skip
@@ -97,7 +98,7 @@ class Api:
 
     def has_secret(self, asked: bytes = b"") -> bool:
         """A key like "none", or one that is a word of the prompt, is no secret: removing it would change an answer."""
-        return self._key is not None and len(self._key) >= _SHORTEST_SECRET and self._key.encode() not in asked
+        return self._key is not None and not _PLACEHOLDER_KEY.fullmatch(self._key) and self._key.encode() not in asked
 
     @property
     def swaps(self) -> bool:

@@ -4,6 +4,7 @@ import asyncio
 import re
 from contextlib import aclosing
 from dataclasses import dataclass
+from json import detect_encoding
 from typing import Any
 
 import httpx
@@ -16,6 +17,7 @@ from rig.servers.api import NETWORK_ERRORS
 from rig.servers.backoff import retry_after
 from rig.servers.bodies import DONE, MAX_DOCUMENT_BYTES, TooLong, documents, read_at_most
 from rig.servers.errors import ErrorReply, classify, smaller_caps
+from rig.servers.prompts import TINY_REQUEST
 from rig.servers.server import Server
 from rig.servers.stream import Stream
 from rig.servers.turns import one_call_a_turn
@@ -51,17 +53,13 @@ class Attempt:
         self._body = request_body(server, one_call_a_turn(request) if split else request, sampling, seed)
         self.stream = Stream()
 
-    @property
-    def retry_after(self) -> float | None:
-        return self.stream.error.retry_after if self.stream.error else None
-
     async def send(self, timeouts: StallTimeouts) -> Call:
         call = self.call(await self._request_reply(timeouts))
         if call.fault:
             return call
 
         async def count(request: Request) -> int | None:
-            probe = Attempt(self._server, request, self._sampling.model_copy(update={"max_tokens": 1}), self._seed)
+            probe = self._probe(request)
             fault = await probe._request_reply(timeouts)
             if fault and fault.kind not in ("overflow", "unparsable", "refused"):
                 self.stream.error = probe.stream.error
@@ -69,7 +67,7 @@ class Attempt:
             return probe.stream.meter().prompt_tokens
 
         try:
-            if await self._server.prompts.was_cut(self._request, call.meter.prompt_tokens, count):
+            if await self._server.prompts.was_cut(self._request, call.meter.prompt_tokens, self._server.context, count):
                 detail = (
                     f"the server cut the prompt to {call.meter.prompt_tokens:,} tokens and answered without an error."
                     " Give it a larger context (for Ollama, set OLLAMA_CONTEXT_LENGTH)"
@@ -78,6 +76,12 @@ class Attempt:
         except _ProbeFailed as failure:
             return self.call(failure.fault)
         return call.model_copy(update={"meter": await self._tokenized(call.reply, call.meter)})
+
+    async def tiny_one_is_answered(self, timeouts: StallTimeouts) -> bool:
+        return await self._probe(TINY_REQUEST)._request_reply(timeouts) is None
+
+    def _probe(self, request: Request) -> "Attempt":
+        return Attempt(self._server, request, self._sampling.model_copy(update={"max_tokens": 1}), self._seed)
 
     def call(self, fault: Fault | None) -> Call:
         server, request = self._server, self._request
@@ -135,7 +139,7 @@ class Attempt:
                 else:
                     text = await read_at_most(response, _MOST_ERROR_CHARACTERS + _ROOM_FOR_A_KEY)
                     stream.error = ErrorReply(
-                        response.status_code, text.decode(errors="replace"), retry_after(response)
+                        response.status_code, text.decode(detect_encoding(text), "replace"), retry_after(response)
                     )
             broke = Fault(kind="transport", detail="the reply ended before it was finished")
         except TimeoutError:

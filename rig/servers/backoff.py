@@ -4,13 +4,15 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from contextvars import ContextVar
 from email.utils import mktime_tz, parsedate_tz
 
 import httpx
 
 from rig.schema.units import duration
+from rig.servers.errors import BUSY
 
 log = logging.getLogger(__name__)
 OUTAGE_SECONDS = 1800
@@ -18,6 +20,18 @@ _FIRST_PAUSE = 0.25
 _LEAST_PAUSES = 2
 _REPORT_SECONDS = 60
 _CALLS_TO_WIDEN = 50
+_BRIEF_SECONDS = 60
+_is_brief = ContextVar("is_brief", default=False)
+
+
+@contextmanager
+def brief_waits() -> Iterator[None]:
+    """For a command that only looks at a server: an outage is its result, and no night depends on it."""
+    token = _is_brief.set(True)
+    try:
+        yield
+    finally:
+        _is_brief.reset(token)
 
 
 def retry_after(response: httpx.Response | None) -> float | None:
@@ -27,6 +41,10 @@ def retry_after(response: httpx.Response | None) -> float | None:
         seconds = mktime_tz(date) - time.time() if (date := parsedate_tz(value)) else float(value)
         return max(0, seconds) if math.isfinite(seconds) else None
     return None
+
+
+def describe_pause(asked: float | None) -> str:
+    return f" It asks for a pause of {duration(asked)}." if asked else ""
 
 
 class Backoff:
@@ -46,6 +64,14 @@ class Backoff:
     def is_spent(self) -> bool:
         return self.waited >= (self._limit if self._pauses >= _LEAST_PAUSES else OUTAGE_SECONDS)
 
+    def is_futile(self, status: int | None, asked: float | None) -> bool:
+        """Whether an error with this status and Retry-After ends the wait early."""
+        if (asked or 0) > OUTAGE_SECONDS:
+            return True
+        if status is None or not _is_brief.get():
+            return False
+        return self.waited >= _BRIEF_SECONDS if status in BUSY else self._pauses >= _LEAST_PAUSES
+
     async def pause(self, why: str, asked: float | None = None, least: float = 0) -> None:
         now = time.monotonic()
         self._began = self._began or now
@@ -53,9 +79,11 @@ class Backoff:
         seconds = min(max(doubled, least, asked or 0), OUTAGE_SECONDS - self.waited)
         if now - self._reported >= _REPORT_SECONDS:
             self._reported = now
-            wish = f" It asks for a pause of {duration(asked)}." if asked else ""
-            left = duration(max(seconds, self._limit - self.waited))
-            log.warning("Waiting up to %s for the server of '%s': %s.%s", left, self._profile, why, wish)
+            limit = min(self._limit, _BRIEF_SECONDS) if _is_brief.get() else self._limit
+            left = duration(max(seconds, limit - self.waited))
+            log.warning(
+                "Waiting up to %s for the server of '%s': %s.%s", left, self._profile, why, describe_pause(asked)
+            )
         self._pauses += 1
         await asyncio.sleep(seconds)
 

@@ -13,7 +13,9 @@ from rig.schema.profile import Sampling
 from rig.schema.totals import UsageTotals
 from rig.schema.units import duration
 from rig.servers.attempt import Attempt, StallTimeouts
-from rig.servers.backoff import Backoff
+from rig.servers.backoff import Backoff, describe_pause
+from rig.servers.errors import BUSY
+from rig.servers.prompts import TINY_REQUEST
 from rig.servers.server import Server, ServerDown
 from rig.servers.stream import Stream
 from rig.servers.turns import one_call_a_turn
@@ -24,6 +26,9 @@ STALL_SECONDS = 120
 BUFFERED_TOKENS = 1000  # some parsers send nothing until a tool call is whole
 PREFILL_ROOM = 6  # times the measured prefill of the whole prompt, which slows with depth and on a shared box
 BYTES_PER_TOKEN = 3
+# How long a request fails before rig asks whether it is the only one. A rate limit passes small requests first.
+GATEWAY_SECONDS, BUSY_SECONDS = 5, 300
+LONE_FAILURES = 2
 SHORTEST_WAIT_SECONDS = 0.1  # a shorter one is not worth reporting
 
 
@@ -64,6 +69,7 @@ class Observer:
 class _Retries:
     outage: Backoff
     failures: int = 0
+    lone_failures: int = 0  # in a row, each followed by an answer to a tiny request
     stalled: list[int | None] = field(default_factory=list)  # the server's process, at each stall
 
 
@@ -126,7 +132,7 @@ class ModelClient:
             elif call.fault.kind == "refused" and may_split and not split and one_call_a_turn(request) != request:
                 split = True
             elif call.fault.kind == "unavailable":
-                await self._wait_out(call.fault, attempt.retry_after, retries.outage, observer)
+                await self._wait_out(call, attempt, retries, observer)
             else:
                 await self._prepare_retry(call, process, retries, observer)
 
@@ -138,15 +144,27 @@ class ModelClient:
     def _name(self) -> str:
         return self.server.profile.name
 
-    async def _wait_out(self, fault: Fault, asked: float | None, outage: Backoff, observer: Observer) -> None:
-        if outage.is_spent:
-            raise ServerDown(
-                f"The server of '{self._name}' has been unavailable for {duration(outage.waited)}:"
-                f" {fault.detail[:300]}\nResume when it answers again."
-            )
+    async def _wait_out(self, call: Call, attempt: Attempt, retries: _Retries, observer: Observer) -> None:
+        """Raises CallFailed if this request alone fails, and ServerDown if the outage lasts too long."""
+        error, outage = attempt.stream.error, retries.outage
+        assert call.fault and error
+        if retries.lone_failures == LONE_FAILURES:
+            raise CallFailed(call)
+        asked, patience = error.retry_after, BUSY_SECONDS if error.status in BUSY else GATEWAY_SECONDS
         with _waiting(observer):
+            if outage.is_spent or (outage.waited >= patience and not asked):
+                if await attempt.tiny_one_is_answered(self._stall_timeouts(TINY_REQUEST)):
+                    retries.lone_failures += 1
+                    return
+                retries.lone_failures = 0
+            if outage.is_spent or outage.is_futile(error.status, asked):
+                since = f"has been unavailable for {duration(outage.waited)}" if outage.waited else "is unavailable"
+                raise ServerDown(
+                    f"The server of '{self._name}' {since}: {call.fault.detail[:300]}.{describe_pause(asked)}\n"
+                    "Try again, or resume, when it answers."
+                )
             self.server.throttle.hold(asked or 0)
-            await outage.pause(fault.detail[:200], asked)
+            await outage.pause(call.fault.detail[:200], asked)
             await self.recover(observer)
 
     async def _prepare_retry(self, call: Call, process: int | None, retries: _Retries, observer: Observer) -> None:

@@ -13,6 +13,7 @@ _ESCAPES: dict[re.Pattern[str], Callable[[str], str]] = {
     re.compile(r"\\(?:u00[0-9a-fA-F]{2}|x[0-9a-fA-F]{2}|[^\w\s])"): lambda found: (
         found[1] if len(found) == 2 else chr(int(found[2:], 16))
     ),
+    re.compile(r"(?:\x00|\\u0000){1,3}[^\x00]"): lambda found: found[-1],  # UTF-16 or UTF-32, read as UTF-8
     re.compile(r"%[0-9a-fA-F]{2}"): lambda found: chr(int(found[1:], 16)),
     re.compile(r"&(?:#\d{1,3}|#[xX][0-9a-fA-F]{1,2}|amp|lt|gt|quot|apos);"): lambda found: html.unescape(found) or "?",
 }

@@ -15,7 +15,7 @@ from rig.schema.profile import Profile
 from rig.schema.record import describe_changes
 from rig.schema.units import duration
 from rig.servers.api import Api, api_key
-from rig.servers.backoff import Backoff, Throttle, retry_after
+from rig.servers.backoff import Backoff, Throttle, describe_pause, retry_after
 from rig.servers.engines.base import Engine
 from rig.servers.errors import UNAVAILABLE
 from rig.servers.prompts import PromptCheck
@@ -194,6 +194,11 @@ class AttachedServer(Server):
                 raise ServerDown(f"{self.api.url} {state} for {duration(backoff.waited)}. Restart that server.")
             was_away |= not up
             why = "it does not answer" if response is None else f"it answers HTTP {response.status_code}"
+            if response is not None and not up and backoff.is_futile(response.status_code, retry_after(response)):
+                raise ServerDown(
+                    f"{self.api.url} is unavailable: {why}.{describe_pause(retry_after(response))} Check that server,"
+                    " and try again when it answers."
+                )
             # llama-server cancels nothing while it is polled twice a second.
             await backoff.pause("it has no free slot" if up else why, retry_after(response), least=1)
         if was_away:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from rig.schema.chat import CallMetrics, CountedBy, Fault, Reply, ToolCall
+from rig.schema.record import Json
 from rig.servers.chunks import CallPiece, Chunk, Delta, Details, Function, Metrics, Timings, Usage
 from rig.servers.errors import ErrorReply
 
@@ -22,6 +23,16 @@ class _Call:
     id: str | None
     name: str = ""
     arguments: list[str] = field(default_factory=list)
+    next_id: str | None = None  # came alone, so it may be that of a call whose name follows
+
+    def is_restated_by(self, given_id: str | None, piece: Function) -> bool:
+        """Some servers send `{}` before the real arguments, and some end with the whole call once more."""
+        if not (piece.arguments or "").lstrip().startswith("{") or piece.name not in (None, "", self.name):
+            return False
+        so_far, is_same_id = _parsed(self.arguments), bool(given_id) and given_id == self.id
+        if so_far == {}:
+            return is_same_id or not piece.name
+        return is_same_id and so_far is not None and so_far == _parsed([piece.arguments or ""])
 
     def is_continued_by(self, given_id: str | None, piece: Function) -> bool:
         """Some servers give every call the same index, and some repeat the name or draw an id for every piece."""
@@ -30,7 +41,7 @@ class _Call:
         if given_id and self.id and given_id != self.id:
             return False
         begins_anew = piece.name != self.name or (piece.arguments or "").startswith("{")
-        return not (begins_anew and ToolCall(id="", name="", arguments=_joined(self.arguments)).parsed() is not None)
+        return not (begins_anew and _parsed(self.arguments) is not None)
 
 
 class Stream:
@@ -69,7 +80,7 @@ class Stream:
                 self.fault = Fault(kind="transport", detail=f"the server ended the reply with '{reason}'")
             elif reason:
                 self.finish_reason = _joined([_LENGTH.get(reason, reason)])
-            if choice.delta:
+            if choice.delta and (choice.delta.model_fields_set or self.pieces):
                 self._add(choice.delta, chunk.timings)
             elif choice.message:
                 self.is_whole = True
@@ -99,8 +110,16 @@ class Stream:
             return
         in_place = [each for each in self._calls if piece.index in (None, each.index)]
         call = next(reversed([each for each in in_place if piece.id and each.id == piece.id] or in_place), None)
-        if not call or not call.is_continued_by(piece.id, function):
-            self._calls.append(call := _Call(piece.index, piece.id))
+        if call and call.name and piece.id != call.id and not (name or arguments):
+            call.next_id = piece.id
+            return
+        given_id = piece.id or (call.next_id if call else None)
+        if call:
+            call.next_id = None
+        if call and call.is_restated_by(given_id, function):
+            call.arguments.clear()
+        elif not call or not call.is_continued_by(given_id, function):
+            self._calls.append(call := _Call(piece.index, given_id))
         call.id = call.id or piece.id
         call.name += name if name != call.name else ""
         call.arguments.append(arguments)
@@ -129,7 +148,7 @@ class Stream:
 
     def reply(self, fallback_id: str) -> Reply:
         # A call without parameters streams no arguments at all; one that was cut off stays as it is.
-        no_arguments = "{}" if self.finish_reason in ("stop", "tool_calls") else ""
+        no_arguments = "{}" if self.finish_reason not in (None, "length", "rig_cap", "content_filter") else ""
         calls = [
             ToolCall(
                 id=_joined([call.id or f"{fallback_id}{place}"]),
@@ -208,6 +227,10 @@ class Stream:
         if Reply(content=_joined(self._content)).leaks_markup:
             return None, None
         return (0, "server") if counted == 0 else (0, "stream") if self.pieces else (None, None)
+
+
+def _parsed(arguments: list[str]) -> Json | None:
+    return ToolCall(id="", name="", arguments=_joined(arguments)).parsed()
 
 
 def _joined(pieces: list[str]) -> str:

@@ -14,6 +14,7 @@ from rig.runner.worker import LocalWorker
 from rig.schema.errors import BadInput
 from rig.schema.profile import Profile
 from rig.schema.record import Json
+from rig.servers.backoff import brief_waits
 from rig.servers.engines import ENGINES
 from rig.servers.engines.launched import LaunchedEngine
 from rig.servers.pool import ServerPool
@@ -33,7 +34,8 @@ async def pin(profile: Profile, wait: bool) -> Json:
     async with pool.open([profile], wait):
         await pool.find([profile])
         await pool.check_fit([profile])
-        server = (await pool.load({"agent": profile}, _log_file))["agent"]
+        with brief_waits():
+            server = (await pool.load({"agent": profile}, _log_file))["agent"]
         check_settings(server, needs_tools=False)
     lock = server.lock(profile)
     try:
@@ -64,7 +66,8 @@ async def examine(spec: RunSpec, display: Display, wait: bool) -> Json:
         run.plan = TaskPlan(suite, choose_tasks(suite.catalogue, spec.options), 1)
         check_disk(Path(), len(run.keys))
         async with LocalWorker([run.context]).open(wait) as worker:
-            result = await worker.load(run.context)
+            with brief_waits():
+                result = await worker.load(run.context)
     lock, checks = result.pins.agent, result.started.preflight
     assert checks
     return {"lock": lock.model_dump(mode="json"), "unverified": lock.unverified(), **checks.model_dump(mode="json")}

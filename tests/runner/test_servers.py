@@ -1,16 +1,22 @@
 """Servers that are odd, dishonest or away, through `rig run`. None may change a score or lose an episode."""
 
+import asyncio
 import base64
 import itertools
 import json
 import socketserver
 import threading
 import time
+from dataclasses import replace
 from urllib.parse import quote
 
 import pytest
 
+from rig.schema.chat import Request
+from rig.servers.prompts import PromptCheck
 from tests.support.model_server import ModelServer, Raw, Says, calling, delta, events
+from tests.support.projects import RUN, calls_yes, write_suite
+from tests.support.user import chat
 from tests.trace.samples import task
 
 POLL = Says(calls=[("find", {"query": "job"})])
@@ -145,6 +151,57 @@ def test_a_cut_prompt_is_never_scored_and_an_honest_server_is_not_accused(rig, c
     assert outcome == "passed" or "cut the prompt" in result.json["episodes"][0]["detail"]
 
 
+@pytest.mark.parametrize(
+    "count",
+    [
+        lambda _: 1000,
+        lambda asked: sum(len(message.get("content") or "") for message in asked.messages) // 4,
+        lambda asked: 1000 if asked.body.get("tools") else 300,
+        lambda asked: 500 + 100 * len(asked.messages),
+    ],
+)
+def test_a_server_that_counts_roughly_is_not_accused_or_probed(rig, count):
+    server = rig.serve(lambda asked: replace(chat(3)(asked), prompt_tokens=count(asked)))
+    assert (rig.run("--tasks", "0,1").outcomes, len(server.requests)) == (["passed"] * 2, 2 * 7)
+
+
+def test_a_count_of_messages_is_not_accused_even_if_it_seemed_to_follow_the_text(rig):
+    rig.serve(counting(lambda sizes: 500 + 100 * len(sizes)))
+    results = [{"call": n, "result": f"{n} " * (300 if n < 4 else 3000)} for n in range(1, 13)]
+    assert play(rig, mocks={"find": results}).outcomes == ["passed"]
+
+
+@pytest.mark.parametrize(("limit", "settings"), [(3000, ""), (3333, "context = 3333")])
+def test_a_first_prompt_that_is_cut_a_little_is_not_scored(rig, limit, settings):
+    rig.serve(counting(lambda sizes: min(sum(sizes), limit)), settings=settings)
+    assert play(rig, status=1, system="A long policy. " * 1000).outcomes == ["server_error"]
+    assert [call["fault"]["kind"] for call in calls(rig)] == ["prompt_cut"]
+
+
+def test_one_count_for_different_prompts_is_probed():
+    async def count(request):
+        return min(request.characters // 4, 3333)
+
+    async def verdicts():
+        check, prompts = PromptCheck(), [Request("agent", [{"role": "user", "content": "a" * n}]) for n in sizes]
+        return [await check.was_cut(each, await count(each), None, count) for each in prompts]
+
+    sizes = (13_332, 15_000, 9000, 16_000)
+    assert asyncio.run(verdicts()) == [False, True, False, True]
+
+
+def test_a_short_message_that_is_dropped_at_the_known_context_is_noticed(rig):
+    def count(sizes):
+        dropped.append(sum(sizes) > 1500)
+        return dropping_old_messages(sizes)
+
+    dropped = []
+    server = rig.serve(counting(count), settings="context = 1500")
+    results = [{"call": n, "result": f"{n} " * (20 if n == 1 else 700)} for n in range(1, 13)]
+    assert play(rig, status=1, system="A long policy. " * 160, mocks={"find": results}).outcomes == ["server_error"]
+    assert sum(cut for cut, asked in zip(dropped, server.requests, strict=True) if asked.body["max_tokens"] > 1) == 1
+
+
 @pytest.mark.parametrize("context", [2050, 4000])
 def test_preflight_refuses_a_server_that_cuts_the_prompt(rig, context):
     rig.serve(counting(lambda sizes: min(sum(sizes), context)))
@@ -175,6 +232,7 @@ def test_an_outage_is_waited_out_and_counts_against_nothing(rig):
     server = rig.serve(lambda asked: go_away(asked) if asked.turn else busy(asked))
     result = play(rig, "--task-timeout", "3s")
     first, second = server.requests[:2]
+    assert all(asked.body["max_tokens"] > 1 for asked in server.requests)
     assert (result.outcomes, second.began - first.began >= 2) == (["passed"], True)
     assert "asks for a pause of 2.0 s" in result.err and "it does not answer" in result.err
     started, ended = rig.journal(event="started")[0], rig.journal(event="ended")[0]
@@ -185,6 +243,25 @@ def test_an_outage_that_outlasts_the_wait_stops_the_run(rig):
     rig.serve(lambda _: Raw(503, "busy"))
     result = play(rig, "--stall-timeout", "0.5s", tasks=2, status=1)
     assert "has been unavailable" in result.error(1) and result.outcomes == ["server_error", "not_run"]
+
+
+@pytest.mark.parametrize("options", [(), ("--stall-timeout", "0.5s")])
+def test_one_request_that_always_fails_costs_only_its_episode(rig, options):
+    write_suite(rig)
+    rig.serve(lambda asked: Raw(504, "Gateway Time-out") if "Task two" in str(asked.messages) else calls_yes(asked))
+    assert sorted(rig(*RUN, *options).outcomes) == ["passed", "passed", "server_error"]
+
+
+def test_a_pause_of_a_day_is_not_waited_for(rig):
+    server = rig.serve(lambda _: Raw(429, "daily limit", headers={"Retry-After": 86400}))
+    assert "asks for a pause of" in play(rig, status=1).error(1) and len(server.requests) == 1
+
+
+def test_a_look_at_a_server_does_not_wait_for_a_gateway(rig):
+    rig.serve(lambda _: Raw(502, "Bad Gateway"))
+    assert "HTTP 502" in rig("doctor", "--profile", "model").error(1)
+    rig.serve(in_turn(), pages={"/v1/models": Raw(502, "Bad Gateway")})
+    assert "HTTP 502" in rig("pin", "model").error(1)
 
 
 def test_preflight_waits_too(rig):
@@ -224,6 +301,14 @@ def test_an_echoed_key_is_stored_in_no_spelling(rig):
     everything = "".join([result.out, result.err, *stored])
     assert "[key]" in everything
     assert [part for part in ("Zq81", "Lm42", "Rt94", spellings[2][4:16]) if part in everything] == []
+
+
+def test_a_short_key_is_not_stored_from_a_reply_or_from_utf_16(rig):
+    rig.env["KEY"] = "hunter2"
+    rig.serve(in_turn(Raw(500, "bad key hunter2".encode("utf-16")), "key hunter2"), settings='api_key_env = "KEY"')
+    play(rig)
+    failed, answered = calls(rig)
+    assert (failed["fault"]["detail"], answered["reply"]["content"]) == ("HTTP 500: bad key [key]", "key [key]")
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,11 @@ USAGE = {"choices": [], "usage": {"prompt_tokens": 9, "completion_tokens": 2}}
         ([(0, "a", "f", '{"x":'), (1, "b", "g", "{}"), (0, "", "", "1}")], ['f({"x": 1})', "g({})"]),
         ([(0, "a", "f", '{"x":'), (0, "b", None, "1}")], ['f({"x": 1})']),
         ([(0, "a", "f", '{"x":'), (0, "a", "f", '{"y":1}}'), (0, "a", "f", "")], ['f({"x": {"y": 1}})']),
+        ([(0, "a", "f", "{}"), (0, "b", None, None), (0, None, "f", None), (0, None, None, "{}")], ["f({})"] * 2),
+        ([(0, "a", "f", ""), (0, "b", "", ""), (0, None, "g", "")], ["f({})", "g({})"]),
+        ([(0, "a", "f", "{}"), (0, None, None, '{"x"'), (0, None, None, ":1}")], ['f({"x": 1})']),
+        ([(0, "a", "f", '{"x"'), (0, None, None, ":1}"), (0, "a", "f", '{"x": 1}')], ['f({"x": 1})']),
+        ([(0, "a", "f", '{"x":1}'), (0, "a", "f", '{"x":2}')], ['f({"x": 1})', 'f({"x": 2})']),
         ([(0, 7, "ge", None), (0, None, "t", {"x": 1})], ['get({"x": 1})']),
     ],
 )
@@ -76,6 +81,11 @@ def test_a_broken_stream_is_no_reply(body, kind):
     assert call(Raw(200, body, "text/event-stream"))[0].fault.kind == kind
 
 
+@pytest.mark.parametrize(("finish", "arguments"), [("eos_token", "{}"), ("length", "")])
+def test_a_call_without_arguments_is_whole_unless_it_was_cut(finish, arguments):
+    assert call(events(calling(0, "a", "f", None), delta(finish)))[0].reply.tool_calls[0].arguments == arguments
+
+
 def test_thinking_among_the_parts_of_a_reply_is_kept_apart():
     thought = {"type": "thinking", "thinking": [{"type": "text", "text": "Hmm"}]}
     reply = call(events(delta(content=[thought, {"type": "text", "text": "Hi \ud83d"}]), STOP))[0].reply
@@ -98,6 +108,13 @@ def test_thinking_among_the_parts_of_a_reply_is_kept_apart():
         (400, "Unexpected token 12606 while expecting start token 200006", "unparsable"),
         (500, "Failed to parse tool call: Unexpected end of content.", "unparsable"),
         (400, "invalid character ']' after object key:value pair", "refused"),
+        (400, "Context length exceeded", "overflow"),
+        (500, "Unknown role: assistant<|channel|>commentary", "unparsable"),
+        (400, "Unknown role: tool", "refused"),
+        (521, "Web server is down", "unavailable"),
+        (530, "error code: 1033", "unavailable"),
+        (500, "litellm.InternalServerError: OpenAIException - Connection error.", "unavailable"),
+        (500, "litellm.APIConnectionError: OllamaException - error parsing tool call", "unparsable"),
         (401, "This key exceeds its context quota", "refused"),
         (429, '{"code": "insufficient_quota"}', "refused"),
         (429, "The request exceeds your limit of context tokens a minute", "unavailable"),
@@ -121,6 +138,14 @@ def test_errors_are_classified_by_status_and_then_by_wording(status, body, kind)
 )
 def test_a_cap_is_lowered_only_where_that_can_help(body, caps):
     assert smaller_caps(ErrorReply(400, body), 4000, only_the_cap_overflows=False) == caps
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "kind"),
+    [(413, "Too large", "refused"), (400, "context_length_exceeded", "overflow"), (500, "Later", "unavailable")],
+)
+def test_retry_after_makes_no_outage_of_a_bad_request(status, body, kind):
+    assert classify(ErrorReply(status, body, retry_after=2), outgrown=False, had_output=False) == kind
 
 
 def test_retry_after_is_seconds_or_a_date():
@@ -150,6 +175,7 @@ def test_a_decode_rate_needs_chunks_that_came_as_they_were_decoded(silence, chun
         *("<|channel>thought", "<|tool_call>call:f{}", "<minimax:tool_call>", "</mm:think>", "<seed:think>"),
         *("<\uff5cDSML\uff5cinvoke", "<|open|>think<|sep|>", "<|START_THINKING|>", "f<arg_key>x", "<TOOLCALL>["),
         *("analysisSo.assistantfinalHi", "f[ARGS]{}", "◁think▷", "Hi<|im_end|>"),
+        *("<longcat_think>", "<longcat_tool_call>", "<start_function_call>", "functools[{", "<think:opensource>"),
     ],
 )
 def test_any_familys_markup_is_a_leak(text):
@@ -169,6 +195,7 @@ SPELLINGS = [
     lambda text: "".join(f"\\u{ord(each):04X}" for each in text),
     lambda text: quote(text, safe=""),
     html.escape,
+    lambda text: text.encode("utf-16-le").decode(),
     repr,
 ]
 
