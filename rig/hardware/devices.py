@@ -2,13 +2,13 @@
 
 import json
 import os
-import re
 from collections.abc import Sequence
 
 from rig.hardware import visibility
 from rig.hardware.gpu import Gpu
 from rig.schema.errors import BadInput
 from rig.schema.profile import Profile
+from rig.schema.secrets import holds_secret
 
 # Variables that a GPU runtime needs in order to work at all. They reach a server, and are recorded.
 DRIVER_PREFIXES = ("CUDA_", "NVIDIA_", "NCCL_", "ROCM_", "ROCR_", "HIP_", "HSA_", "AMD_", "VK_")
@@ -23,8 +23,6 @@ _LIBRARY_PREFIXES = (
     "DRI_PRIME", "CUBLAS", "CUDNN_", "ONEAPI_", "SYCL_", "ZES_", "OMP_", "GOMP_", "KMP_", "MKL_",
     "LD_PRELOAD",
 )  # fmt: skip
-_SECRET_NAME = re.compile(r"KEY|TOKEN(?!S|IZER)|SECRET|PASSW|CREDENTIAL|AUTH", re.IGNORECASE)
-_SECRET_VALUE = re.compile(r"://.*[@?]|(key|token|secret|password)\W?\s*[=:]|\b(hf_|sk-)[\w-]{16}", re.IGNORECASE)
 
 
 def devices_for(profile: Profile, gpus: Sequence[Gpu]) -> list[Gpu]:
@@ -60,7 +58,7 @@ def _default_devices(profile: Profile, gpus: Sequence[Gpu]) -> list[Gpu]:
 
 def driver_environment(profile: Profile, gpus: Sequence[Gpu]) -> dict[str, str]:
     """The shell's driver variables, with CUDA and ROCm confined to these cards."""
-    env = {name: value for name, value in _exported(DRIVER_PREFIXES).items() if not _SECRET_VALUE.search(value)}
+    env = {name: value for name, value in _exported(DRIVER_PREFIXES).items() if not holds_secret(name, value)}
     env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # so that CUDA numbers cards as NVML does
     if profile.devices and gpus:
         env = {name: value for name, value in env.items() if name not in visibility.VARIABLES}
@@ -78,12 +76,12 @@ def dropped_variables(profile: Profile, engine_prefixes: Sequence[str]) -> str |
     dropped = {
         name: value
         for name, value in sorted(_exported((*DRIVER_PREFIXES, *_LIBRARY_PREFIXES, *engine_prefixes)).items())
-        if name not in profile.env and (_SECRET_VALUE.search(value) or not name.startswith(DRIVER_PREFIXES))
+        if name not in profile.env and (holds_secret(name, value) or not name.startswith(DRIVER_PREFIXES))
     }
     if not dropped:
         return None
     warning = f"The server of '{profile.name}' does not get these exported variables: {', '.join(dropped)}."
-    fit = {name: value for name, value in dropped.items() if value.isprintable() and not _SECRET_VALUE.search(value)}
+    fit = {name: value for name, value in dropped.items() if value.isprintable() and not holds_secret(name, value)}
     if not fit:
         return warning
     pairs = (f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in (profile.env | fit).items())
@@ -94,5 +92,5 @@ def dropped_variables(profile: Profile, engine_prefixes: Sequence[str]) -> str |
 def _exported(prefixes: tuple[str, ...]) -> dict[str, str]:
     """Keys and tokens are meant for other programs, so they are neither passed on nor mentioned."""
     return {
-        name: value for name, value in os.environ.items() if name.startswith(prefixes) and not _SECRET_NAME.search(name)
+        name: value for name, value in os.environ.items() if name.startswith(prefixes) and not holds_secret(name, "")
     }

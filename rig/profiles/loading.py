@@ -1,12 +1,12 @@
 """Profiles from TOML files, each laid over the one that it extends."""
 
-from itertools import pairwise
+from collections.abc import Set
 from pathlib import Path
 
-from rig.profiles.secrets import holds_secret
 from rig.schema.errors import BadInput, choices
 from rig.schema.profile import Profile
 from rig.schema.record import Json
+from rig.schema.secrets import secrets_in
 from rig.system.files import read_toml, validate
 from rig.system.places import BUILT_IN, named, user_path
 
@@ -19,11 +19,12 @@ def available() -> dict[str, Path]:
     return named("profiles", "*.toml")
 
 
-def load_profile(reference: str) -> Profile:
-    """A profile by its name or the path of its file."""
+def load_profile(reference: str, stored: Profile | None = None) -> Profile:
+    """A profile by its name or the path of its file. It may keep a secret that its `stored` copy holds already."""
+    allowed = secrets_in(stored.args, stored.env) if stored else set()
     path = _find(reference, Path.cwd())
     source = str(path) if _is_path(reference, ".toml") else reference
-    return validate(Profile, {**_resolved(path, []), "name": path.stem, "source": source}, path)
+    return validate(Profile, {**_resolved(path, [], allowed), "name": path.stem, "source": source}, path)
 
 
 def _is_path(reference: str, suffix: str) -> bool:
@@ -46,7 +47,7 @@ def _find(reference: str, base: Path, extender: Path | None = None) -> Path:
     raise BadInput(f"{origin}'{reference}'. {choices(reference, known)}")
 
 
-def _resolved(path: Path, children: list[Path]) -> Json:
+def _resolved(path: Path, children: list[Path], allowed: Set[str]) -> Json:
     if path in children or len(children) > MAX_EXTENDS:
         chain = " -> ".join(each.stem for each in [*children, path])
         raise BadInput(f"`extends` goes in a circle, or deeper than {MAX_EXTENDS} profiles: {chain}. Cut the chain.")
@@ -58,11 +59,11 @@ def _resolved(path: Path, children: list[Path]) -> Json:
         raise BadInput(f"{path}: a profile takes its name from its file. Remove the `name` key.")
     if "like" in own:
         raise BadInput(f"{path}: a file takes another profile's settings with `extends`. Rename the `like` key.")
-    _refuse_secrets(validate(Profile, {**own, "name": path.stem}, path), path)  # here, so as to name the file
+    _refuse_secrets(validate(Profile, {**own, "name": path.stem}, path), path, allowed)  # here, so as to name the file
     _anchor_paths(own, path.parent)
     if parent is None:
         return own
-    inherited = _resolved(_find(parent, path.parent, path), [*children, path])
+    inherited = _resolved(_find(parent, path.parent, path), [*children, path], allowed)
     merged = {key: value for key, value in inherited.items() if key not in _NOT_INHERITED}
     if "model" in own:  # these would go on naming the parent's weights
         merged = {key: value for key, value in merged.items() if key not in ("weights", "file", "revision", "convert")}
@@ -71,11 +72,9 @@ def _resolved(path: Path, children: list[Path]) -> Json:
     return merged
 
 
-def _refuse_secrets(profile: Profile, path: Path) -> None:
-    joined = [word.partition("=")[::2] for word in profile.args if word.startswith("-") and "=" in word]
-    apart = [(flag if flag.startswith("-") else "", value) for flag, value in pairwise(["", *profile.args, ""])]
-    for key, pairs in (("args", [*joined, *apart]), ("env", profile.env.items())):
-        if any(holds_secret(name, value) for name, value in pairs):
+def _refuse_secrets(profile: Profile, path: Path, allowed: Set[str]) -> None:
+    for key, found in (("args", secrets_in(profile.args, {})), ("env", secrets_in((), profile.env))):
+        if found - allowed:
             raise BadInput(
                 f"{path}: {key}: profiles are stored with the run, so they may hold no key or token. Remove it; for"
                 " downloads, export HF_TOKEN."

@@ -1,5 +1,6 @@
 """Lock files under pins/: what a profile was on its first run, which every later run must match."""
 
+import json
 import logging
 import shlex
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from rig.schema.errors import BadInput
 from rig.schema.pins import Lock
 from rig.schema.profile import Profile
 from rig.schema.record import Json, describe_changes
+from rig.schema.secrets import secrets_in
 from rig.system.files import read_text, write_text
 
 log = logging.getLogger(__name__)
@@ -41,7 +43,12 @@ def write_lock(profile: Profile, lock: Lock) -> Path:
 def changes(lock: Lock, facts: Json) -> str:
     """How these facts differ from a lock. Giving only some lets a run be refused before a long load."""
     locked = lock.identity()
-    return describe_changes({key: locked[key] for key in facts}, facts)
+    drift = describe_changes({key: locked[key] for key in facts}, facts)
+    for secret in filter(None, secrets_in(lock.settings.get("args", ()), lock.settings.get("env", {}))):
+        drift = drift.replace(json.dumps(secret), "(a secret)")  # the first release let some into its locks
+    if "effective.files:" in drift:
+        drift += "\n`files` are the hashes of the server's wrapper script, and of the files that `args` and `env` name."
+    return drift
 
 
 def keep_first_lock(profile: Profile, lock: Lock) -> None:

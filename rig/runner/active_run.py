@@ -61,7 +61,11 @@ class ActiveRun:
     @cached_property
     def context(self) -> RunContext:
         if self.stored:
-            expected = {role: ExpectedLock(lock) for role, lock in self.stored.manifest.pins.locks().items()}
+            latest = {role: facts for start in self.stored.starts for role, facts in start.effective.items()}
+            expected = {
+                role: ExpectedLock(lock.model_copy(update={"effective": latest.get(role, lock.effective)}))
+                for role, lock in self.stored.manifest.pins.locks().items()
+            }
         else:
             expected = {role: lock for role, each in self.spec.profiles.items() if (lock := expected_by_file(each))}
         return RunContext(self.spec, self.plan.suite, self.plan.tasks[0].id, expected, self)

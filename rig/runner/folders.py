@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -42,13 +43,16 @@ class StudyFolder:
     @classmethod
     def resumed(cls, reference: str, typed: Json, weights: str | None, checked: bool) -> "StudyFolder":
         comparison, runs = ComparisonFolder.find(reference), [folder.read() for folder in find_runs([reference])]
-        if comparison and weights:
+        if comparison and weights and not any(run.profile.weights for run in runs):
             raise BadInput("--weights is one profile's. In a comparison, set `weights` in each profile's file.")
-        members = [(resumed_spec(run, typed, weights, checked), RunFolder(Path(run.path))) for run in runs]
+        if comparison and weights and not Path(weights).expanduser().is_dir():
+            raise BadInput("In a comparison, give --weights the folder that its weights have moved to.")
+        resume = partial(resumed_spec, typed=typed, weights=weights, checked=checked, is_compared=bool(comparison))
+        members = [(resume(run), RunFolder(Path(run.path))) for run in runs]
         (first, folder), rules = members[0], comparison.read() if comparison else None
         path = comparison.path if comparison else folder.path
         members += [
-            (resumed_spec(runs[0], typed, None, checked, agent), RunFolder(path / agent.name))
+            (resume(runs[0], agent=agent), RunFolder(path / agent.name))
             for agent in (rules.agents if rules else ())
             if not RunFolder(path / agent.name).holds_run
         ]

@@ -15,7 +15,7 @@ from rig.schema.run import Run
 from rig.schema.units import parse_duration
 from rig.servers.defaults import gguf_profile, is_gguf
 from rig.servers.model import STALL_SECONDS
-from rig.store.moving import relocated
+from rig.store.moving import found_in, relocated
 from rig.suites.base import Suite
 from rig.suites.opening import open_suite
 from rig.system.files import validate
@@ -106,9 +106,12 @@ def stored_options(run: Run, benchmark: Benchmark) -> RunOptions:
     return relocated(run.manifest.options.model_copy(update={} if run.manifest.is_imported and is_own else source), run)
 
 
-def resumed_spec(run: Run, typed: Json, weights: str | None, checked: bool, agent: Profile | None = None) -> RunSpec:
+def resumed_spec(
+    run: Run, typed: Json, weights: str | None, checked: bool, agent: Profile | None = None, is_compared: bool = False
+) -> RunSpec:
     """Profiles are read again, so that a server may move and a changed setting is noticed.
 
+    `weights` are the agent's. In a comparison they are a folder, in which each file that has gone is looked for.
     `agent` takes the place of the run's own, for a profile of the same comparison that never started.
     """
     last = run.starts[-1] if run.starts else None
@@ -121,14 +124,18 @@ def resumed_spec(run: Run, typed: Json, weights: str | None, checked: bool, agen
     def again(stored: Profile) -> Profile:
         is_agent, stored = stored.source == run.profile.source, relocated(stored, run)
         source = stored.source or ""  # a GGUF file's settings are only in the manifest
-        found = load_profile(source) if not is_gguf(source) and profile_exists(source) else stored
-        given = str(user_path(weights)) if weights and is_agent else None
-        where = given or (stored.weights if stored.weights and Path(stored.weights).exists() else None)
+        found = load_profile(source, stored) if not is_gguf(source) and profile_exists(source) else stored
+        where = stored.weights if stored.weights and Path(stored.weights).exists() else None
+        if weights and is_agent and not is_compared:
+            where = str(user_path(weights))
+        elif weights and stored.weights and not where:
+            where = found_in(user_path(weights), stored.weights)
         return found.model_copy(update={"weights": where}) if where else found
 
     swapped: list[Role] = [] if agent is None else ["agent"] if options.user else ["agent", "user"]
     profiles = {
-        role: again(agent if agent and role in swapped else each) for role, each in run.manifest.profiles.items()
+        role: again(agent) if agent and role in swapped else again(each).resumed()
+        for role, each in run.manifest.profiles.items()
     }
     return RunSpec(profiles, options, checked and not (last and last.preflight is None))
 

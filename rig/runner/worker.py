@@ -111,6 +111,7 @@ class LocalWorker:
             command=(),
             machine=pool.machine(spec.agent, self._gpus),
             server_commands={spec.profiles[role].name: each.command for role, each in servers.items() if each.command},
+            effective={role: lock.effective for role, lock in locks.items()},
             swaps=any(server.api.swaps for server in servers.values()),
             load_seconds=time.monotonic() - began,
             preflight=self._preflights.get(context),

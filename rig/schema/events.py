@@ -7,7 +7,7 @@ from pydantic import Field
 from rig.schema.chat import Call, Message, Role
 from rig.schema.episode import Grade, Limit, Outcome, Task
 from rig.schema.hardware import Machine, Speeds
-from rig.schema.pins import Benchmark
+from rig.schema.pins import Benchmark, ServerInfo
 from rig.schema.record import Record
 
 
@@ -27,6 +27,7 @@ class ServersStarted(Record):
     command: tuple[str, ...]
     machine: Machine
     server_commands: dict[str, tuple[str, ...]] = {}
+    effective: dict[Role, ServerInfo] = {}  # with any facts that the rig which began the run did not pin
     load_seconds: float
     swaps: bool = False  # an attached server loads its models on demand, so a change of profile costs a load
     preflight: Preflight | None

@@ -32,7 +32,7 @@ class ServerInfo(Record):
     build: str | None = None  # the version as people know it, like b9222; only a label
     swaps: bool | None = None  # it is reached through a router that loads models on demand; only a label
     driver: str | None = None  # under Vulkan, where one card has several to choose from
-    files: tuple[str, ...] | None = None  # the SHA-256 of each file that `args` name
+    files: tuple[str, ...] | None = None  # the SHA-256 of each file that `args` and `env` name, and of a wrapper script
 
     def identity(self) -> Json:
         return self.pinned(_FIRST_FACTS, labels=["build", "swaps"])

@@ -11,6 +11,7 @@ from pydantic import (
     Field,
     NonNegativeInt,
     PositiveInt,
+    PrivateAttr,
     SerializerFunctionWrapHandler,
     field_validator,
     model_serializer,
@@ -140,6 +141,8 @@ class Profile(Record):
     judge: Sampling = Sampling()
     run: RunOptions = RunOptions()
 
+    _is_resumed: bool = PrivateAttr(False)  # private, so that no file can set it and no record has it
+
     @field_validator("url")
     @classmethod
     def _plain_url(cls, url: str | None) -> str | None:
@@ -165,6 +168,16 @@ class Profile(Record):
         """rig sets nothing on an attached server, so the defaults for launching one would be false claims."""
         stated = {*self.model_fields_set, *ROLES}
         return {key: value for key, value in serialize(self).items() if key in stated or not self.is_attached}
+
+    def resumed(self) -> "Profile":
+        copy = self.model_copy()
+        copy._is_resumed = True
+        return copy
+
+    @property
+    def is_resumed(self) -> bool:
+        """Whether it continues a stored run, whose pins allow it no other settings than those that it began with."""
+        return self._is_resumed
 
     @property
     def is_attached(self) -> bool:

@@ -1,13 +1,12 @@
 """The settings for weights that come without a profile."""
 
 import re
-from contextlib import suppress
-from pathlib import Path
 
 from rig.hardware.discovery import find_gpus
 from rig.schema.errors import BadInput
 from rig.schema.profile import Profile
-from rig.servers.header import read_header
+from rig.schema.record import Json
+from rig.servers.weights import gguf_header
 from rig.system.places import user_path
 
 DEFAULT_CONTEXT = 32768
@@ -23,7 +22,7 @@ def gguf_profile(reference: str, like: Profile | None) -> Profile:
     if not path.is_file():
         raise BadInput(f"There are no weights at {path}. Correct that path.")
     if like is None:
-        like = Profile(name="", context=default_context(str(path)), gpu_layers="all" if find_gpus() else 0)
+        like = Profile(name="", context=default_context(gguf_header(path)), gpu_layers="all" if find_gpus() else 0)
     elif like.engine in ("endpoint", "vllm"):
         raise BadInput(f"'{like.name}' does not load GGUF files. Give --like a llama.cpp profile.")
     own = {"name": re.sub(r"-\d{5}-of-\d{5}$", "", path.stem), "source": str(path), "weights": str(path)}
@@ -31,13 +30,13 @@ def gguf_profile(reference: str, like: Profile | None) -> Profile:
     return like.model_copy(update=own | others | {"like": like.source, "description": "", "note": ""})
 
 
-def default_context(weights: str | None) -> int:
-    return min(DEFAULT_CONTEXT, trained_context(weights) or DEFAULT_CONTEXT)
+def default_context(shape: Json) -> int:
+    """`shape` is a GGUF header or a checkpoint's config.json."""
+    trained = trained_context(shape) or shape.get("text_config", shape).get("max_position_embeddings")
+    return min(DEFAULT_CONTEXT, trained or DEFAULT_CONTEXT)
 
 
-def trained_context(weights: str | None) -> int | None:
-    """That of a local GGUF file. llama-server gives no more, whatever it is asked for."""
-    with suppress(OSError, ValueError, KeyError), Path(weights or "").open("rb") as file:
-        header = read_header(file)
-        return int(header[f"{header['general.architecture']}.context_length"]) // 256 * 256 or None
-    return None
+def trained_context(header: Json) -> int | None:
+    """That of a GGUF file. llama-server gives no more, whatever it is asked for."""
+    length = header.get(f"{header.get('general.architecture')}.context_length")
+    return length // 256 * 256 or None if isinstance(length, int) else None

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from rig.hardware.devices import CONTAINER_PREFIXES, DRIVER_PREFIXES
 from rig.schema.errors import RigError
 from rig.schema.units import duration
+from rig.servers.flags import Flag
 from rig.system import processes
 from rig.system.places import cache
 
@@ -16,6 +17,7 @@ ASK_SECONDS = 300  # vLLM imports PyTorch to print its help, and a container may
 _OPTION = re.compile(r"^ {0,8}(?=--?[A-Za-z])", re.MULTILINE)
 _NAMES = re.compile(r"(?<![^\s,])--?[A-Za-z][\w-]*")
 _CHOICES = re.compile(r"[{\[]([\w-]+(?:[,|][\w-]+)+)[}\]]| ([a-z][\w-]*(?:,[\w-]+)+)$")
+_REMOVED = re.compile(r"argument has been removed\W*(.*?)(?: \(env: \w+\))?$")
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
 
 
@@ -29,10 +31,15 @@ class Help:
 
     @property
     def flags(self) -> list[str]:
-        return list(self._options)
+        return [flag for flag in self._options if flag in self]
 
     def __contains__(self, flag: str) -> bool:
-        return flag in self._options
+        return flag in self._options and self.removal(flag) is None
+
+    def removal(self, flag: str) -> str | None:
+        """The advice for a flag that is listed only to say that it has gone."""
+        found = _REMOVED.search(self._options.get(flag, ("", ""))[1])
+        return found and found[1]
 
     def choices(self, flag: str) -> list[str] | None:
         """The values that a flag takes, where they are listed."""
@@ -42,9 +49,16 @@ class Help:
         found = _CHOICES.search(heading)
         return re.split("[,|]", found[1] or found[2]) if found else None
 
-    def flag_of(self, variable: str) -> str | None:
-        """The flag that an environment variable stands in for."""
-        return next((flag for flag, (_, text) in self._options.items() if f"(env: {variable})" in text), None)
+    def flag_of(self, variable: str, value: str) -> Flag | None:
+        """The flag that an environment variable stands in for. A switch's NO_ form turns it off, whatever its value."""
+        for name, said in ((variable, value), (variable.replace("_ARG_NO_", "_ARG_"), "off")):
+            for heading in (heading for heading, text in self._options.values() if f"(env: {name})" in text):
+                on, *others = [flag for flag in _NAMES.findall(heading) if flag.startswith("--")] or [heading]
+                if _NAMES.sub("", heading).strip(", "):  # it takes a value
+                    return Flag((on, value)) if name == variable else None
+                off = next((Flag((flag,)) for flag in others if flag.startswith("--no-")), None)
+                return Flag((on,)) if said.lower() in ("on", "1", "true", "enabled") else off
+        return None
 
 
 async def ask(command: Sequence[str], env: Mapping[str, str], timeout: float = ASK_SECONDS) -> str:

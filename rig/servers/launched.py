@@ -76,6 +76,7 @@ class LaunchedServer(Server):
         self._child = child = Child(command, self.engine.env, self._log_file, cwd=cache("empty"))
         self.pid = child.pid
         await self._wait_until_loaded(child, command[len(self.engine.program) : command.index("--port") + 2])
+        await self.engine.check_loaded(self.api, self.weights.path)
         found = await self.engine.inspect(self.api, child.output())
         self._running = found.model_copy(update={"files": files or None})
         self.warnings = tuple(self.engine.warnings(child.output(), self.weights))

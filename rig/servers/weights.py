@@ -21,7 +21,12 @@ log = logging.getLogger(__name__)
 _SHARD = re.compile(r"-(\d{5})-of-(\d{5})\.gguf$")
 _CHECKPOINT_SHARD = re.compile(r"-\d+-of-(\d+)\.safetensors$")
 _QUANT = re.compile(r"(?<![A-Z0-9])(?:UD-)?(?:[IT]?Q\d(?:_[A-Z0-9]{1,3})*|B?F16|F32|MXFP4(?:_MOE)?)(?![A-Z0-9])")
+_HELPER = re.compile(r"imatrix|mtp-|eagle3-|dflash-|dspark-")  # GGUF files that llama-server takes for no model
 _CHECKPOINT_FILES = (".safetensors", ".json", ".jinja", ".txt", ".model", ".tiktoken")
+
+
+class NoSuchQuant(BadInput):
+    pass
 
 
 @dataclass(frozen=True)
@@ -40,13 +45,13 @@ class Weights:
 
 def find_gguf(profile: Profile) -> Weights:
     if profile.weights:
-        return _local_gguf(profile, _existing(profile.weights))
+        return _local_gguf(profile, _existing(profile))
     if profile.convert:
         return _converted(profile)
     repository = _repository(profile, lambda names: _choose(profile, names, str(profile.model)))
     names = _choose(profile, repository.sizes, repository.name)
     files = [repository.folder / name for name in names]
-    shape = repository.peek(names[0]) if repository.missing(names[:1]) else _header(files[0])
+    shape = repository.peek(names[0]) if repository.missing(names[:1]) else gguf_header(files[0])
     return Weights(
         files[0], files, sum(map(repository.sizes.__getitem__, names)), shape, lambda: repository.download(names)
     )
@@ -64,7 +69,7 @@ def find_checkpoint(profile: Profile) -> Weights:
         return sorted(name for name in names if "/" not in name and name.endswith(_CHECKPOINT_FILES))
 
     if profile.weights:
-        folder = _existing(profile.weights)
+        folder = _existing(profile)
         sizes = {file.name: file.stat().st_size for file in folder.glob("*") if file.is_file()}
         repository = None
     else:
@@ -86,10 +91,14 @@ def find_checkpoint(profile: Profile) -> Weights:
     )
 
 
-def _existing(path: str) -> Path:
-    if not Path(path).exists():
-        raise BadInput(f"There are no weights at {path}. Correct `weights` in the profile, or --weights.")
-    return Path(path)
+def _existing(profile: Profile) -> Path:
+    path = Path(profile.weights or "")
+    if path.exists():
+        return path
+    remedy = "Correct `weights` in the profile, or --weights"
+    if profile.is_resumed or str(profile.source).lower().endswith(".gguf"):
+        remedy = "Say where they are now with --weights: the file, or for a comparison the folder that holds its files"
+    raise BadInput(f"There are no weights at {path}. {remedy}.")
 
 
 def _repository(profile: Profile, choose: Callable[[Collection[str]], list[str]]) -> Repository:
@@ -119,13 +128,39 @@ def _repository(profile: Profile, choose: Callable[[Collection[str]], list[str]]
 def _listed(name: str, revision: str | None, choose: Callable[[Collection[str]], list[str]]) -> Repository:
     try:
         return Repository.listed(name, revision)
-    except RigError:
+    except RigError as error:
+        lacks = []
         for repository in Repository.cached(name, revision):
-            with suppress(BadInput):
+            try:
                 if _looks_whole(choose(repository.sizes)):
                     log.info("Could not look up %s online, so rig uses the copy that is here", name)
                     return repository
+            except BadInput as problem:
+                lacks.append(problem)
+        if lacks:
+            raise type(error)(
+                f"In the Hugging Face cache, {lacks[0]}\nIts other files are out of reach. {error}"
+            ) from None
         raise
+
+
+def keys_for_tag(model: str, tag: str | None) -> Json:
+    """The keys that name the file which llama-server's `-hf MODEL:TAG` loads."""
+
+    def choose(names: Collection[str]) -> list[str]:
+        models = [name for name in _models(names) if not _HELPER.search(Path(name).name)]
+        for wanted in [tag.upper()] if tag else ["Q4_K_M", "Q8_0"]:
+            exact = [name for name in models if quant_of(name) == wanted]
+            if found := exact or [name for name in models if re.search(f"{re.escape(wanted)}[.-]", name.upper())]:
+                return found
+        if tag or not models:
+            raise _no_such_quant(model, tag, models)
+        return models
+
+    names = _listed(model, None, choose).sizes
+    name = choose(names)[0]
+    quant = quant_of(name)
+    return {"quant": quant} if quant and list(map(quant_of, _models(names))).count(quant) == 1 else {"file": name}
 
 
 def _looks_whole(names: list[str]) -> bool:
@@ -141,9 +176,21 @@ def quant_of(name: str) -> str | None:
     return found[-1] if found else None
 
 
+def _models(names: Collection[str]) -> list[str]:
+    """The first shard of each."""
+    return sorted({_shards(name)[0] for name in names if name.endswith(".gguf") and "mmproj" not in name.lower()})
+
+
+def _no_such_quant(where: str, quant: str | None, models: list[str]) -> NoSuchQuant:
+    if not models:
+        return NoSuchQuant(f"{where} has no GGUF file. Name a repository or folder that has.")
+    quants = sorted(set(filter(None, map(quant_of, models))))
+    return NoSuchQuant(f"{where} has no GGUF of quant '{quant}'. {choices(str(quant), quants, 60)}")
+
+
 def _choose(profile: Profile, names: Collection[str], where: str) -> list[str]:
     """The shards of the profile's file or quant."""
-    models = sorted({_shards(name)[0] for name in names if name.endswith(".gguf") and "mmproj" not in name.lower()})
+    models = _models(names)
     if profile.file:
         if profile.file not in names:
             raise BadInput(f"{where} has no file '{profile.file}'. {choices(profile.file, models)}")
@@ -151,8 +198,7 @@ def _choose(profile: Profile, names: Collection[str], where: str) -> list[str]:
     else:
         matches = [name for name in models if profile.quant in (None, quant_of(name))]
     if not matches:
-        quants = sorted(set(filter(None, map(quant_of, models))))
-        raise BadInput(f"{where} has no GGUF of quant '{profile.quant}'. {choices(str(profile.quant), quants, 60)}")
+        raise _no_such_quant(where, profile.quant, models)
     if len(matches) > 1:
         raise BadInput(f"{where} has several models. Set `quant` or `file` to pick one of: {', '.join(matches[:24])}.")
     _check_quant(profile, matches[0], {})
@@ -178,16 +224,16 @@ def _local_gguf(profile: Profile, path: Path) -> Weights:
         files = [path.with_name(name) for name in _shards(path.name)]
     if missing := [file for file in files if not file.is_file()]:
         raise BadInput(f"The shard {missing[0]} is missing. All shards must be in one folder.")
-    header = _header(files[0])
+    header = gguf_header(files[0])
     _check_quant(profile, files[0].name, header)
     return Weights(files[0], files, sum(file.stat().st_size for file in files), header)
 
 
-def _header(path: Path) -> Json:
+def gguf_header(path: Path) -> Json:
     try:
         with path.open("rb") as file:
             return read_header(file)
-    except ValueError:
+    except (OSError, ValueError):
         return {}  # the server will say what is wrong with it, in its own words
 
 
@@ -230,4 +276,4 @@ def _converted(profile: Profile) -> Weights:
         log.info("Converting %s to GGUF (%s)", repository.name, quant)
         with replacing(target) as draft:
             convert(repository.folder, draft, quant)
-    return Weights(target, [target], target.stat().st_size, _header(target))
+    return Weights(target, [target], target.stat().st_size, gguf_header(target))

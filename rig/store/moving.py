@@ -22,6 +22,15 @@ def relocated(stored: R, run: Run) -> R:
     return stored.model_copy(update=found)
 
 
+def found_in(folder: Path, path: str) -> str | None:
+    """Where a file is, now that it has moved into this folder."""
+    return next((str(each) for each in _endings(Path(path), [folder]) if each.exists()), None)
+
+
+def _endings(path: Path, roots: list[Path]) -> Iterator[Path]:
+    return (root.joinpath(*path.parts[start:]) for start in range(1, len(path.parts)) for root in roots)
+
+
 def _candidates(path: Path, created_in: str | None, folder: Path) -> Iterator[Path]:
     if created_in:  # what has moved along with the run wins, since a copy leaves the original behind
         old, new = Path(created_in), folder
@@ -31,5 +40,4 @@ def _candidates(path: Path, created_in: str | None, folder: Path) -> Iterator[Pa
             yield new / path.relative_to(old)
     yield path
     # The first release did not record where a run was: the longest ending of the path that is found in the project.
-    roots = [*folder.parents[:3], Path.cwd()]
-    yield from (root.joinpath(*path.parts[start:]) for start in range(1, len(path.parts)) for root in roots)
+    yield from _endings(path, [*folder.parents[:3], Path.cwd()])

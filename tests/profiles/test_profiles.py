@@ -88,6 +88,18 @@ def test_a_file_as_people_save_and_type_it_is_the_same_profile(load, monkeypatch
         ("context = 1\nargs = ['--connect']", "opens the server"),
         ("context = 1\nreasoning_parser = 'deepseek'\nargs = ['--reasoning-format', 'none']", "contradicts"),
         ("engine = 'vllm'\ncontext = 1\nargs = ['--max_model_len=2']", "set `context`"),
+        ("engine = 'vllm'\ncontext = 1\nargs = ['--tensor-parallel', 2]", "set `tensor_parallel`"),
+        ("engine = 'vllm'\ncontext = 1\nargs = ['--speculative-config.method', 'mtp']", "set `speculation`"),
+        ("context = 1\nargs = ['--spec-default']", 'Set speculation = "ngram-mod"'),
+        ("context = 256\nslots = 2\nargs = ['-c', 256]", "set `context`"),
+        ("context = 1\nagent.max_tokens = 9\nargs = ['-n', 9]", "remove -n"),
+        ("context = 1\ndevices = [1]\nargs = ['-dev', 'CUDA1']", "set `devices`"),
+        ("env.REDIS_PASS = 'SECRET'", "no key or token"),
+        ("env.LLAMA_API_KEY = 918273", "no key or token"),
+        ("env.HF_TOKEN_2 = 'x'", "no key or token"),
+        ("env.AUTHORIZATION = 'x'", "no key or token"),
+        ("env.OTEL_EXPORTER_OTLP_HEADERS = 'Authorization=Basic eA'", "no key or token"),
+        ("env.MIRROR = 'https://x@127.0.0.1'", "no key or token"),
         ("kv_type = 'q8_0/q4_0/f16'", 'like "q8_0/q4_0"'),
         ("args = ['-hft', 'SECRET']", "no key or token"),
         ("args = ['--hf_token=SECRET']", "no key or token"),
@@ -118,6 +130,26 @@ def test_arguments_that_make_no_key_untrue_are_kept(load):
     args = "-sm row -lm mlock --fit off --jinja --top-k 20 --metrics --n_cpu_moe 4 --max-num-batched-tokens 8"
     env = "env = {TOKENIZERS_PARALLELISM = 'false', VLLM_QUANT_PER_TOKEN = 1}"
     assert engine_for(load(f"context = 1\nmmap = false\nargs = {args.split()}\n{env}")).profile.args == (*args.split(),)
+
+
+@pytest.mark.parametrize(
+    ("keys", "args"),
+    [
+        ("gpu_layers = 0", "--device none -ngl 0"),
+        ("slots = 2\nkv_type = 'q8_0/q4_0'", "-c 512 -np 2 -ctk q8_0 -ctv q4_0 -fa on -ngl 99 --spec-type none"),
+        ("agent.temperature = 0.7\nmmap = false", "--temp 0.70 --no-mmap -dio"),
+        ("speculation = 'draft-mtp,ngram-mod'", "--spec-default"),
+        ("engine = 'vllm'\ntool_parser = 'hermes'\ntensor_parallel = 2", "--tensor-parallel 2 --max-model-len 256"),
+        ("env.DOCKER_HOST = 'ssh://me@box'", "--override-kv tokenizer.ggml.add_bos_token=bool:false"),
+    ],
+)
+def test_a_flag_that_agrees_with_its_key_is_accepted(load, keys, args):
+    assert engine_for(load(f"context = 256\n{keys}\nargs = {args.split()}")).profile.args == (*args.split(),)
+
+
+def test_being_resumed_is_never_stored(load):
+    profile = load("context = 256")
+    assert profile.resumed().model_dump_json() == profile.model_dump_json() and not profile.is_resumed
 
 
 def test_the_list_survives_a_broken_profile_and_doctor_says_what_is_missing(rig):

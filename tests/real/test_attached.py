@@ -3,6 +3,7 @@
 import shutil
 import socket
 import subprocess
+import tomllib
 
 import httpx
 import pytest
@@ -68,3 +69,12 @@ def test_a_router_reveals_the_model_that_the_profile_names(rig, attach, tiny_mod
     effective = rig("run", "--profile", "first", *SUITE, "--limit", "1").json["pins"]["agent"]["effective"]
     assert (effective["model"], effective["context"]) == ("first.gguf", 4096)
     assert "cannot load 'absent'" in rig("run", "--profile", "absent", *SUITE, "--limit", "1").error(1)
+
+
+def test_a_missing_or_wrong_key_is_named(rig, attach, tiny_model):
+    attach(["--model", tiny_model, "--ctx-size", 4096, "--api-key", "the-right-key"], "locked")
+    url = tomllib.loads((rig.folder / "profiles/locked.toml").read_text())["url"]
+    assert "`api_key_env`" in rig("run", "--profile", "locked", "--suite", "selection").error(1)
+    rig.env |= {"RIGHT": "the-right-key", "WRONG": "another-key"}
+    assert "wants a valid key" in rig("init", "mine", "--url", url, "--api-key-env", "WRONG").error(2)
+    assert rig("init", "mine", "--url", url, "--api-key-env", "RIGHT", "--json").json["keys"]["context"] == 4096

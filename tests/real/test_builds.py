@@ -46,6 +46,8 @@ def test_the_flagship_profile_plays_airline_on_each_build(rig, known_as, flag):
             "llama.cpp b9222 ({server}) has no flag --n-cpu-ffn. Did you mean '--n-cpu-moe'?",
         ),
         ("env.LLAMA_ARG_MMAP = 'false'", "remove LLAMA_ARG_MMAP from `env`, and set `mmap`"),
+        ("env.LLAMA_ARG_NO_CACHE_PROMPT = 0", "remove LLAMA_ARG_NO_CACHE_PROMPT from `env`, and set `prompt_cache`"),
+        ("env.LLAMA_ARG_DRAFT_MAX = 16", "has no flag --draft."),
     ],
 )
 def test_what_a_build_lacks_is_refused_before_any_download(rig, lines, says):
@@ -122,3 +124,13 @@ def test_b8646_is_asked_for_every_call_of_a_turn(rig):
     rig.serve(lambda _: "Hello.", "customer")
     rig.run("--user", "customer", "--limit", "1", "--max-steps", "2")
     assert len(rig.journal(event="called")[1]["call"]["reply"]["tool_calls"]) == 2
+
+
+def test_thinking_that_the_server_ends_at_once_is_refused(rig):
+    rig.env["RIG_LLAMA_SERVER"] = str(build("8646"))
+    template = (ROOT / "tests/real/templates/qwen35.jinja").read_text()
+    script = ["Let me", " see.", "</think>", "\n\n", "Good", " day."]
+    weights = write_scripted_model(rig.folder / "small.gguf", script, template=template)
+    own = f'weights = "{weights}"\ncontext = 8192\ngpu_layers = 0\nagent.thinking = true'
+    rig.write("profiles/model.toml", f'{own}\nargs = ["--threads", 1, "--reasoning-budget", 0]')
+    assert "--reasoning-budget 0 keeps the model from thinking" in rig(*RUN, "--suite", "selection").error(1)

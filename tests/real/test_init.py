@@ -31,17 +31,25 @@ LOCAL = {
         {"context": 8192, "gpu_layers": 0, "binary": "./mine.sh", "user": {"thinking": False}},
         ["--alias", "--fit", "--sleep-idle-seconds"],
     ),
+    "a script with variables": (
+        """export LLAMA_ARG_CTX_SIZE=4096 LLAMA_ARG_NO_MMAP=1 LLAMA_API_KEY=918273; cd models
+           LLAMA_ARG_DRAFT_MIN=1 llama-server -m small.gguf -t ${{UNSET:-1}} --port $UNSET
+           --reasoning off --draft-max 16 --spec-default&""",
+        {"context": 4096, "mmap": False, "speculation": "ngram-mod", "args": ["-t", "1", "--spec-default"]},
+        ["LLAMA_API_KEY", "--port", "--draft-min", "--draft-max"],
+    ),
     "the project's own image": (
         """docker run --rm --gpus all -p 8080:8080 -v ./models:/weights ghcr.io/ggml-org/llama.cpp:server-cuda
            --model /weights/small.gguf --port 8080 --threads 1 --no-webui --seed 7
            --chat-template-kwargs '{{"enable_thinking": false, "preserve_thinking": true}}'""",
         {"context": 8192, "args": ["--threads", "1", "--chat-template-kwargs", '{"preserve_thinking":true}']},
-        ["--port", "--no-webui", "--seed", "ghcr.io/ggml-org/llama.cpp:server-cuda"],
+        ["ghcr.io/ggml-org/llama.cpp:server-cuda", "--port", "--no-webui", "--seed"],
     ),
 }
 
 
 def init(rig, *command):
+    rig.env["HF_HUB_OFFLINE"] = "1"
     result = rig("init", "mine", "--json", "--", *command)
     text = (rig.folder / "profiles/mine.toml").read_text() if result.status == 0 else ""
     assert result.status == 0 and KEY not in result.out + result.err + text, result.err
@@ -80,19 +88,27 @@ def test_a_repository_and_its_sampling_become_keys(rig):
         "agent": {"temperature": 0.6, "top_k": 20, "thinking": True},
         "user": {"thinking": True},
     }
-    assert dropped == ["LLAMA_CACHE", "HF_TOKEN", "--no-mmproj", "/nowhere/llama-server"]
+    assert dropped == ["LLAMA_CACHE", "HF_TOKEN", "/nowhere/llama-server", "--no-mmproj"]
 
 
 def test_a_vllm_command_becomes_keys(rig):
     limits = json.dumps({"image": 0})
-    command = f"""CUDA_VISIBLE_DEVICES=2,3 vllm serve Qwen/Qwen3.5-27B --host 0.0.0.0 --served-model-name q -tp 2
+    command = f"""CUDA_VISIBLE_DEVICES=2,3 vllm serve Qwen/Qwen3.5-27B --host 0.0.0.0 --served-model-name q
+        --tensor-parallel 2 --speculative-config.method mtp --speculative-config.num_speculative_tokens=2
         --max_model_len=32k --max-num-seqs 4 --kv-cache-dtype fp8 --limit-mm-per-prompt '{limits}' --api-key {KEY}"""
     profile, dropped = init(rig, *shlex.split(command))
     assert [profile[key] for key in ("model", "context", "slots", "kv_type", "devices", "tensor_parallel")] == [
         *("Qwen/Qwen3.5-27B", 32000, 4, "fp8", [2, 3], 2)
     ]
     assert (profile["tool_parser"], profile["args"]) == ("qwen3_coder", ["--limit-mm-per-prompt", limits])
+    assert json.loads(profile["speculation"]) == {"method": "mtp", "num_speculative_tokens": 2}
     assert dropped == ["--host", "--served-model-name", "--api-key"]
+
+
+def test_paths_inside_values_become_absolute(rig):
+    lora = rig.write("lora.gguf", "")
+    profile, _ = init(rig, "llama-server", "-m", "a.gguf", "--lora-scaled", "lora.gguf:0.5,./lora.gguf:1")
+    assert profile["args"] == ["--lora-scaled", f"{lora}:0.5,{lora}:1"]
 
 
 def test_a_running_server_becomes_an_endpoint(rig):
@@ -115,6 +131,8 @@ def test_a_running_server_becomes_an_endpoint(rig):
         (["mine", "--", "llama-server", "-m", "my", "model.gguf"], "Quote a value"),
         (["mine", "--", "llama-server", "-m", "a.gguf", "-c", "lots"], "context: "),
         (["mine", "--", "llama-server -m 'a.gguf"], "Check its quotes"),
+        (["mine", "--", "llama-server -m $UNSET"], "has $UNSET, and rig does not know its value"),
+        (["mine", "--", "podman exec --env=LLAMA_API_KEY=x box llama-server -m a.gguf"], "hold a key or token"),
     ],
 )
 def test_a_bad_command_names_the_cause_and_writes_nothing(rig, words, says):

@@ -184,3 +184,27 @@ def test_pinned_files_come_through_a_socks_proxy(hub, tmp_path, monkeypatch):
     monkeypatch.setenv("ALL_PROXY", proxy.url.replace("socks5", "socks"))
     with pytest.raises(RigError, match="Start it with socks5h://"):
         download(url, pinned, tmp_path / "b")
+
+
+@pytest.mark.parametrize(
+    ("names", "tag", "is_cached", "keys"),
+    [
+        (["big-mxfp4.gguf", "a-imatrix.gguf"], "", True, {"quant": "MXFP4"}),
+        (["Big-UD-Q4_K_XL.gguf", "Big-Q8_0.gguf"], ":q4_k_xl", False, {"quant": "UD-Q4_K_XL"}),
+        (["Big-BF16.gguf", "Big-Q4_K_M.gguf", "Small-Q4_K_M.gguf"], "", False, {"file": "Big-Q4_K_M.gguf"}),
+    ],
+)
+def test_init_pins_the_file_that_llama_server_would_load_and_its_context(rig, hub, names, tag, is_cached, keys):
+    hub.files = dict.fromkeys(names, hub.files["Big-Q8_0.gguf"])
+    if is_cached:
+        fill(rig.folder / "hf/hub", hub.files)
+        rig.env["HF_HUB_OFFLINE"] = "1"
+    found = rig("init", "mine", "--json", "--", "llama-server", "-hf", f"us/big{tag}", "-ngl", "0").json["keys"]
+    assert found == {"engine": "llama.cpp", "model": "us/big", "context": 8192, "gpu_layers": 0, **keys}
+
+
+def test_a_quant_that_is_not_there_is_not_blamed_on_the_network(rig, hub):
+    assert "Choose from: Q4_K_M, Q8_0" in rig("init", "mine", "--", "llama-server", "-hf", "us/big:Q2_K").error(2)
+    rig.env["HF_HUB_OFFLINE"] = "1"
+    fill(rig.folder / "hf/hub", shards_of(hub))
+    assert pin(rig, "Q8_0").error(1).startswith("In the Hugging Face cache, us/big has no GGUF of quant 'Q8_0'")

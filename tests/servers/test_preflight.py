@@ -63,6 +63,10 @@ def reads_reasoning(asked):
     return caller(asked, prompt_tokens=len(str(asked.messages)))
 
 
+def never_thinks(asked):
+    return caller(asked, prompt_tokens=len(str(asked.body.get("chat_template_kwargs"))))
+
+
 def rejects(condition, error="Bad request"):
     return lambda asked: Raw(400, error) if condition(asked) else caller(asked)
 
@@ -94,6 +98,7 @@ def verdict(rig, respond, case, openings=AIRLINE, pages=None):
         (ollama, {"thinking": False, "reasoning_effort": "none"}, None),
         (ollama, {"thinking": False}, "{}.thinking = false has no effect"),
         (caller, {"thinking": True}, "{}.thinking = true has no effect"),
+        (never_thinks, {"thinking": True}, "{}.thinking = true changes the prompt, but"),
         (thinker, {"reasoning_effort": "none"}, '{}.reasoning_effort = "none" has no effect'),
         (thinker, {"reasoning_effort": "high"}, '{}.reasoning_effort = "high" has no effect'),
         (has_levels, {"reasoning_effort": "low"}, '{}.reasoning_effort = "low" is unverified'),

@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from rig.schema.profile import Profile
+from rig.servers.engines.vllm import Vllm
 from tests.support.builds import write_program
 
 FLAGS = """model host port served-model-name max-model-len max-num-seqs tensor-parallel-size chat-template
@@ -65,3 +67,26 @@ def test_each_version_is_started_with_what_it_offers(rig, version, way, starts, 
 )
 def test_what_a_version_lacks_is_a_clear_error(rig, lines, says):
     assert says in pin(rig, f"{install(rig, '0.11.0', 'script')}\n{lines}").error(2)
+
+
+ENTRY_POINT = """#!/opt/bin/python
+import sys
+from vllm.entrypoints.cli.main import main
+if __name__ == "__main__":
+    sys.argv[0] = sys.argv[0].removesuffix(".exe")
+    sys.exit(main())
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "is_hashed"),
+    [
+        ("vllm", ENTRY_POINT, False),
+        ("python3", '#!/bin/sh\nexec pyenv exec python3 "$@"', False),
+        ("vllm", '#!/bin/sh\nexec podman exec box vllm "$@"', True),
+    ],
+)
+def test_only_a_wrapper_counts_among_the_files(tmp_path, name, text, is_hashed):
+    engine = Vllm(Profile(name="p", engine="vllm", context=1, tool_parser="hermes"))
+    engine.program = [str(write_program(tmp_path / name, text))]
+    assert engine.files() == [tmp_path / name] * is_hashed

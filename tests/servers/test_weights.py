@@ -28,6 +28,7 @@ HYBRID = {
 def write_gguf(path, kind="MOSTLY_Q4_K_M"):
     path.parent.mkdir(parents=True, exist_ok=True)
     writer = gguf.GGUFWriter(path, "llama")
+    writer.add_context_length(8192)
     writer.add_token_list(["a", "b"])
     writer.add_file_type(gguf.LlamaFileType[kind])
     finish(writer)

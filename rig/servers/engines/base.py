@@ -17,6 +17,11 @@ class Engine(ABC):
     honours: ClassVar[Collection[str]]  # profile keys; giving any other a value is an error
     health_path: ClassVar[str] = "/health"
     streams_single_tokens: ClassVar[bool] = False
+    # Where it applies its chat template without running the model, and the key of its answer.
+    renderer: ClassVar[tuple[str, str] | None] = None
+    may_bypass_renderer: ClassVar[bool] = False  # its chat route builds some models' prompts in another way
+    template_path: ClassVar[str | None] = None  # the page that has its chat template
+    may_deny_tools: ClassVar[bool] = False  # some builds say wrongly that their template renders none
 
     def __init__(self, profile: Profile) -> None:
         self.profile = profile
@@ -39,6 +44,10 @@ class Engine(ABC):
 
     async def inspect(self, api: Api, log: str) -> ServerInfo:
         return await api.reveal(self.profile.model)
+
+    def thinking_blocker(self) -> str | None:
+        """The argument that ends all thinking at once, if the server has one."""
+        return None
 
     def adapt(self, body: Json) -> Json:
         return body

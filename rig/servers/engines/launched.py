@@ -3,10 +3,12 @@
 import json
 import logging
 import os
+import re
 import shlex
 import shutil
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar
 
@@ -15,7 +17,8 @@ from rig.hardware.gpu import Gpu
 from rig.schema.errors import BadInput, RigError, choices
 from rig.schema.hardware import GpuInfo
 from rig.schema.profile import Profile
-from rig.schema.record import Json
+from rig.schema.record import Json, flattened
+from rig.servers.api import Api
 from rig.servers.engines.base import Engine
 from rig.servers.flags import Flag, Meaning, parse_flags
 from rig.servers.help import Help, ask
@@ -24,6 +27,8 @@ from rig.system import processes
 from rig.system.places import user_path
 
 log = logging.getLogger(__name__)
+# rig finds, hashes or numbers these itself, so the same word in a flag need not mean the same thing.
+_RESOLVED_BY_RIG = ("weights", "model", "quant", "file", "revision", "devices")
 
 
 class LaunchedEngine(Engine):
@@ -42,9 +47,15 @@ class LaunchedEngine(Engine):
         for arg in profile.args:
             if arg.startswith("-") and " " in arg.partition("=")[0]:
                 self.refuse(f'write each word of `args` as an item of its own, like ["{arg.split()[0]}", "..."]')
-        self.args = parse_flags(profile.args)
+        self.args = self.parse(profile.args)
+        self.variables: dict[str, Flag] = {}  # those of `env` that stand in for a flag
         for flag in self.args:
             self._refuse_override(flag, f"{flag.name} from `args`")
+
+    @staticmethod
+    def parse(words: Iterable[str]) -> list[Flag]:
+        """The flags, as the server will read them."""
+        return parse_flags(words)
 
     @staticmethod
     @abstractmethod
@@ -68,13 +79,16 @@ class LaunchedEngine(Engine):
         self.env = processes.inherited(*CONTAINER_PREFIXES) | self.environment() | self.recorded_env
         if warning := dropped_variables(self.profile, self.own_prefixes):
             log.warning("%s", warning)
-        for flag in self.args:
-            if not self.offers(flag):
-                advice = choices(flag.name, self.help.flags).partition("Choose")[0]
-                self.refuse(f"{self.title} has no flag {flag.name}. {advice}Correct `args`")
-        for name, value in self.profile.env.items():
-            if flag_name := self.help.flag_of(name):
-                self._refuse_override(Flag((flag_name, value)), f"{name} from `env`")
+        self.variables = {
+            name: flag for name, value in self.profile.env.items() if (flag := self.help.flag_of(name, value))
+        }
+        for key, flags in (("args", self.args), ("env", self.variables.values())):
+            for flag in flags:
+                if not self.offers(flag):
+                    advice = choices(flag.name, self.help.flags).partition("Choose")[0]
+                    self.refuse(f"{self.title} has no flag {flag.name}. {advice}Correct `{key}`")
+        for name, flag in self.variables.items():
+            self._refuse_override(flag, f"{name} from `env`")
         self.command(Weights(Path(), [], 0, {}), port=0)  # raises for a flag or value that is needed and missing
 
     def offers(self, flag: Flag) -> bool:
@@ -97,11 +111,33 @@ class LaunchedEngine(Engine):
         """What the load log shows that a reader of the speeds must know."""
         return []
 
+    @property
+    def flags(self) -> list[Flag]:
+        """What the profile passes on, by `env` or `args`. A later one wins."""
+        return [*self.variables.values(), *self.args]
+
     def files(self) -> list[Path]:
-        """What the arguments name besides the weights, like an adapter or a draft model."""
-        flags = [flag for flag in self.args if not (found := self.meaning(flag)) or not found.dropped]
+        """What else decides the replies: an adapter or a draft model, and a wrapper script, which can add any flag."""
+        flags = [flag for flag in self.flags if not (found := self.meaning(flag)) or not found.dropped]
         paths = [path for flag in [*flags, Flag(("", self.profile.speculation or ""))] for path in flag.paths()]
+        paths += filter(_is_wrapper, [Path(self.program[0])])
         return [file for path in paths for file in ([path] if path.is_file() else _model_files(path))]
+
+    async def loaded_path(self, api: Api) -> str | None:
+        """The weights that the running server says it has."""
+        return None
+
+    async def check_loaded(self, api: Api, given: Path) -> None:
+        """The lock has the hashes of what rig gave, and rig cannot tell what a container has at another path."""
+        loaded = Path(await self.loaded_path(api) or given)
+        with suppress(OSError):
+            # The first release let a wrapper map paths, and its runs must resume.
+            if (self.profile.is_resumed and loaded.name == given.name) or loaded.samefile(given):
+                return
+        raise BadInput(
+            f"The server of '{self.profile.name}' was given {given}, but has loaded {loaded}. Make {self.program[0]}"
+            " pass its arguments on as they are. In a container, mount the weights at the path that they have here."
+        )
 
     @classmethod
     @abstractmethod
@@ -122,7 +158,7 @@ class LaunchedEngine(Engine):
         """Settles on the first of these ways to start the server that lists its flags."""
         answers = []
         for self.program in candidates:
-            answers.append(await ask([*self.program, flag], self.profile.env, timeout))
+            answers.append(await ask([*self.program, flag], self._env_for_asking(), timeout))
             self.help = Help(answers[-1])
             if "--port" in self.help:
                 return
@@ -131,6 +167,9 @@ class LaunchedEngine(Engine):
             f"{processes.last_lines(answers[0])}\n"
             'Check that it runs in a terminal. A wrapper script must pass its arguments on, with "$@".'
         )
+
+    def _env_for_asking(self) -> Mapping[str, str]:
+        return self.profile.env
 
     def _words(self, needed: Mapping[str, object], optional: Mapping[str, object]) -> list[str]:
         """True is a flag without a value, and None or False is no flag."""
@@ -155,16 +194,34 @@ class LaunchedEngine(Engine):
 
     def _refuse_override(self, flag: Flag, origin: str) -> None:
         """A flag may say more than the profile's keys can, but never something else."""
-        if (found := self.meaning(flag)) is None:
+        if self.profile.is_resumed or (found := self.meaning(flag)) is None:
             return
         if found.dropped and not found.is_harmless:
             self.refuse(f"remove {origin}: {found.dropped}")
         for key, value in found.keys.items():
+            if self._agrees(flag, key, value) or (found.is_harmless and getattr(self.profile, key, None) is None):
+                continue
             if not found.args and not found.is_harmless:
                 self.refuse(f"remove {origin}, and set `{key.removesuffix('.k').removesuffix('.v')}` instead")
-            if getattr(self.profile, key, None) not in (None, value):
-                remedy = f"Set {key} = {json.dumps(value)}, or remove {origin}"
-                self.refuse(f"{shlex.join(flag.words)} contradicts `{key}`. {remedy}")
+            remedy = f"Set {key} = {json.dumps(value)}, or remove {origin}"
+            self.refuse(f"{shlex.join(flag.words)} contradicts `{key}`. {remedy}")
+
+    def _agrees(self, flag: Flag, key: str, value: object) -> bool:
+        """Whether the profile has the value that this flag would give the key."""
+        table, _, name = key.rpartition(".")
+        with suppress(ValueError):
+            said = Profile.model_validate({"name": "", **({table: {name: value}} if table else {name: value})})
+            theirs, ours = (dict(flattened(each.model_dump()))[key] for each in (said, self.profile))
+            return bool(theirs == ours) and key not in _RESOLVED_BY_RIG
+        return False
+
+
+def _is_wrapper(program: Path) -> bool:
+    """A script, but not one that only stands for a Python or a package, whose version the lock has."""
+    with program.open("rb") as file:
+        start = file.read(2048)
+    is_entry_point = re.search(rb"(?ms)^from [\w.]+ import (\w+)$.*sys\.argv\[0\].*^\s+sys\.exit\(\1\(\)\)\s*\Z", start)
+    return start.startswith(b"#!") and not is_entry_point and not re.fullmatch(r"python[\d.]*", program.name)
 
 
 def _model_files(folder: Path) -> list[Path]:

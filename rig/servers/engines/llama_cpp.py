@@ -2,13 +2,14 @@
 
 import re
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import psutil
 
 from rig.hardware.devices import CONTAINER_PREFIXES, DRIVER_PREFIXES
 from rig.hardware.gpu import Gpu
+from rig.schema.chat import ROLES
 from rig.schema.errors import RigError
 from rig.schema.hardware import GpuInfo
 from rig.schema.pins import ServerInfo
@@ -21,7 +22,7 @@ from rig.servers.engines.llama_cpp_devices import choose_devices, list_devices
 from rig.servers.flags import Flag
 from rig.servers.footprint import Footprint
 from rig.servers.help import ask
-from rig.servers.weights import Weights
+from rig.servers.weights import NoSuchQuant, Weights, keys_for_tag
 from rig.system import processes
 from rig.system.environments import config_home
 from rig.system.files import sha256
@@ -36,6 +37,7 @@ class LlamaCpp(GgmlEngine):
     variable = "RIG_LLAMA_SERVER"
     honours = (*GgmlEngine.shared_keys, "slots", "tensor_parallel", "speculation", "template", "reasoning_parser")
     own_prefixes = ("LLAMA_ARG_", "GGML_")
+    renderer, template_path, may_deny_tools = ("/apply-template", "prompt"), "/props", True
     _devices: list[str] | None = None  # as llama.cpp names them
     meaning = staticmethod(llama_cpp_flags.meaning)
 
@@ -52,15 +54,48 @@ class LlamaCpp(GgmlEngine):
             keys["kv_type"] = f"{keys.pop('kv_type.k', 'f16')}/{keys.pop('kv_type.v', 'f16')}"
         if "devices" in keys and names & {"-dev", "--device"}:
             note("`devices` counts cards as `rig doctor` does, which may not be as llama.cpp does. Check it there.")
+        if "--spec-default" in names:
+            types = [flag.value for flag in flags if flag.name == "--spec-type" and flag.value != "none"]
+            keys["speculation"] = ",".join(dict.fromkeys([*types, llama_cpp_flags.DEFAULT_SPECULATION]))
         if "file" in keys:
             keys.pop("quant", None)
         elif "model" in keys:
-            keys.setdefault("quant", "Q4_K_M")  # the server's own choice
+            tag = keys.pop("quant", None)
+            try:
+                keys |= keys_for_tag(keys["model"], tag)
+            except NoSuchQuant:
+                raise
+            except RigError as error:
+                keys["quant"] = tag or "Q4_K_M"  # the server's first choice
+                note(f"rig could not check that the repository has the quant {keys['quant']}. {error}")
+
+    def _agrees(self, flag: Flag, key: str, value: object) -> bool:
+        profile = self.profile
+        match key:
+            case "context":  # the flag is of all slots together
+                return value == str((profile.context or 0) * profile.slots)
+            case "kv_type.k" | "kv_type.v":
+                return value == profile.kv_types[key == "kv_type.v"]
+            case "tensor_parallel" if value == "all":
+                return profile.tensor_parallel > 1
+            case "speculation" if flag.name == "--spec-default":
+                return value in (profile.speculation or "").split(",")
+            case "agent.max_tokens":  # the flag caps every role
+                return all(value == str(profile.sampling(role).max_tokens) for role in ROLES)
+        return super()._agrees(flag, key, value)
+
+    def _env_for_asking(self) -> Mapping[str, str]:
+        """One that this build has removed would keep it from printing its help."""
+        return {name: value for name, value in self.profile.env.items() if not name.startswith("LLAMA_ARG_")}
+
+    def thinking_blocker(self) -> str | None:
+        budgets = [flag.value for flag in self.flags if flag.name == "--reasoning-budget"]
+        return "--reasoning-budget 0" if budgets[-1:] == ["0"] else None
 
     async def find_program(self, gpus: Sequence[GpuInfo], timeout: float) -> None:
         program = self._users_program(self.profile.binary) or await pinned_build(gpus)
         await self._read_help([[program]], "--help", timeout)
-        self.version = _build(program, await ask([program, "--version"], self.profile.env, timeout))
+        self.version = _build(program, await ask([program, "--version"], self._env_for_asking(), timeout))
 
     async def install(self, gpus: Sequence[Gpu], timeout: float) -> None:
         await super().install(gpus, timeout)
@@ -124,6 +159,9 @@ class LlamaCpp(GgmlEngine):
 
     def environment(self) -> dict[str, str]:
         return {"XDG_CONFIG_HOME": str(config_home())}  # newer builds read llama.cpp/config.ini there
+
+    async def loaded_path(self, api: Api) -> str | None:
+        return (await api.json("/props") or {}).get("model_path")
 
     async def inspect(self, api: Api, log: str) -> ServerInfo:
         revealed = await api.reveal(None)

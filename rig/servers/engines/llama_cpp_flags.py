@@ -16,6 +16,7 @@ from rig.servers.flags import (
     template_arguments,
 )
 
+DEFAULT_SPECULATION = "ngram-mod"
 _OFF = ("off", "0", "false", "disabled")
 _ALL_LAYERS = 99  # what people type for all of them
 _UNNAMED_WEIGHTS = drops("rig must hash the weights: name a file with `weights`, or a repository with `model`")
@@ -83,6 +84,8 @@ def _memory(flag: Flag) -> Meaning | None:
             return sets("prompt_cache", flag.name == "--cache-prompt")
         case "--spec-type":
             return sets("speculation", None if value == "none" else value)
+        case "--spec-default":
+            return Meaning({"speculation": DEFAULT_SPECULATION}, args=flag.words)
         case "-fit" | "--fit" if value in _OFF:
             return ALREADY_SET
         case "-fit" | "--fit":

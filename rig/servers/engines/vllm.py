@@ -27,6 +27,8 @@ class Vllm(PythonEngine):
         "tensor_parallel", "prompt_cache", "speculation", "template", "tool_parser", "reasoning_parser", "args", "env",
     )  # fmt: skip
     own_prefixes = ("VLLM_", "TRITON_", "PYTORCH_", "TORCH_", "FLASHINFER_", "PYTHONPATH")
+    renderer, template_path, may_bypass_renderer = ("/tokenize", "tokens"), "/tokenizer_info", True
+    parse = staticmethod(vllm_flags.parse)
     meaning = staticmethod(vllm_flags.meaning)
 
     def __init__(self, profile: Profile) -> None:
@@ -110,6 +112,9 @@ class Vllm(PythonEngine):
 
     def expected(self) -> ServerInfo:
         return super().expected().model_copy(update={"kv_type": self._kv_type})
+
+    async def loaded_path(self, api: Api) -> str | None:
+        return next((card.get("root") for card in await api.models()), None)
 
     async def inspect(self, api: Api, log: str) -> ServerInfo:
         revealed = await api.reveal(None)

@@ -1,8 +1,12 @@
 """What the flags of `vllm serve` mean to rig."""
 
+import json
 import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 
+from rig.schema.record import Json
 from rig.servers.flags import (
     ALREADY_SET,
     NO_EFFECT,
@@ -12,6 +16,7 @@ from rig.servers.flags import (
     Flag,
     Meaning,
     drops,
+    parse_flags,
     sets,
     template_arguments,
 )
@@ -41,59 +46,46 @@ def usual_parsers(model: str) -> dict[str, str]:
     return {"tool_parser": tools} | ({"reasoning_parser": reasoning} if reasoning else {})
 
 
+def parse(words: Iterable[str]) -> list[Flag]:
+    """The flags that mean something to rig, spelled out. vLLM takes the start of a name, and JSON a part at a time."""
+    flags, parts = list[Flag](), dict[str, Json]()
+    for flag in parse_flags(words):
+        longer = [name for name in (*_KEYS, *_FIXED, *_READERS) if name.startswith(flag.name)]
+        name = longer[0] if len(longer) == 1 and flag.name.startswith("--") else flag.name
+        _, *path = flag.words[0].partition("=")[0].split(".")
+        if path and name in _READERS:
+            _put(parts.setdefault(name, {}), path, flag.value)
+        else:
+            flags.append(flag if name == flag.name else Flag((name, *flag.values)))
+    return [*flags, *(Flag((name, json.dumps(value))) for name, value in parts.items())]
+
+
+def _put(table: Json, path: list[str], text: str) -> None:
+    for key in path[:-1]:
+        if not isinstance(table.get(key), dict):
+            table[key] = {}
+        table = table[key]
+    table[path[-1]] = text
+    with suppress(ValueError):
+        table[path[-1]] = json.loads(text)
+
+
 def meaning(flag: Flag) -> Meaning | None:
     """None for a flag that rig leaves to the server."""
-    value = flag.value
-    match flag.name:
-        case "--model":
-            return sets("weights" if value.startswith(("/", ".", "~")) or Path(value).is_dir() else "model", value)
-        case "--revision":
-            return sets("revision", value)
-        case "--max-model-len":
-            return sets("context", _tokens(value))
-        case "--max-num-seqs":
-            return sets("slots", value)
-        case "--kv-cache-dtype":
-            return sets("kv_type", {theirs: ours for ours, theirs in KV_TYPES.items()}.get(value, value))
-        case "-tp" | "--tensor-parallel-size":
-            return sets("tensor_parallel", value)
-        case "--enable-prefix-caching" | "--no-enable-prefix-caching":
-            return sets("prompt_cache", "--no-" not in flag.name)
-        case "-sc" | "--speculative-config" if flag.json():
-            return sets("speculation", value, is_harmless=True)
-        case "--chat-template":
-            return sets("template", value)
-        case "--default-chat-template-kwargs":
-            return template_arguments(flag)
-        case "--tool-call-parser":
-            return sets("tool_parser", value)
-        case "--reasoning-parser":
-            return sets("reasoning_parser", value)
-        case "--override-generation-config" if flag.json():
-            return _generation_defaults(flag)
-        case "--config":
-            return drops("a file of flags would override the profile unseen. Write its flags out")
-        case "--no-enable-auto-tool-choice" | "--exclude-tools-when-tool-choice-none":
-            return drops("the benchmarks need tool calls", is_harmless="exclude" in flag.name)
-        case "--enable-auto-tool-choice" | "--enable-prompt-tokens-details" | "--enable-per-request-metrics":
-            return ALREADY_SET
-        case "--host" | "--port" | "--uds" | "--root-path" | "--api-key" | "--headless":
-            return OWN_PORT
-        case name if name.startswith("--ssl-"):
-            return OWN_PORT
-        case "--served-model-name":
-            return drops("rig names the model itself")
-        case "--hf-token":
-            return drops("rig downloads the weights itself, with the token in HF_TOKEN")
-        case "--seed":
-            return OWN_SEED
-        case (
-            "--uvicorn-log-level" | "--disable-uvicorn-access-log" | "--disable-log-requests" | "--enable-log-requests"
-        ):
-            return Meaning(dropped=OWN_LOG.dropped, is_harmless=True)
-        case "--download-dir" | "--allowed-origins" | "--allowed-local-media-path":
-            return NO_EFFECT
-    return None
+    if flag.name in _KEYS:
+        return sets(_KEYS[flag.name], flag.value)
+    if flag.name in _READERS:
+        return _READERS[flag.name](flag)
+    return OWN_PORT if flag.name.startswith("--ssl-") else _FIXED.get(flag.name)
+
+
+def _model(flag: Flag) -> Meaning:
+    is_path = flag.value.startswith(("/", ".", "~")) or Path(flag.value).is_dir()
+    return sets("weights" if is_path else "model", flag.value)
+
+
+def _kv_type(flag: Flag) -> Meaning:
+    return sets("kv_type", {theirs: ours for ours, theirs in KV_TYPES.items()}.get(flag.value, flag.value))
 
 
 def _tokens(text: str) -> str | int:
@@ -106,4 +98,42 @@ def _tokens(text: str) -> str | int:
 def _generation_defaults(flag: Flag) -> Meaning:
     given = flag.json()
     keys = {f"agent.{key}": given[name] for name, key in _SAMPLING.items() if name in given and given[name] != -1}
-    return Meaning(keys, args=flag.words if given.keys() - _SAMPLING.keys() else (), is_harmless=True)
+    return Meaning(keys, args=flag.words if not given or given.keys() - _SAMPLING.keys() else (), is_harmless=True)
+
+
+_KEYS = {
+    "--revision": "revision",
+    "--max-num-seqs": "slots",
+    "-tp": "tensor_parallel",
+    "--tensor-parallel-size": "tensor_parallel",
+    "--chat-template": "template",
+    "--tool-call-parser": "tool_parser",
+    "--reasoning-parser": "reasoning_parser",
+}
+_READERS: dict[str, Callable[[Flag], Meaning]] = {
+    "--model": _model,
+    "--max-model-len": lambda flag: sets("context", _tokens(flag.value)),
+    "--kv-cache-dtype": _kv_type,
+    **dict.fromkeys(("-sc", "--speculative-config"), lambda flag: sets("speculation", flag.value)),
+    "--default-chat-template-kwargs": template_arguments,
+    "--override-generation-config": _generation_defaults,
+}
+_FIXED = {
+    "--enable-prefix-caching": sets("prompt_cache", True),
+    "--no-enable-prefix-caching": sets("prompt_cache", False),
+    "--config": drops("a file of flags would override the profile unseen. Write its flags out"),
+    "--no-enable-auto-tool-choice": drops("the benchmarks need tool calls"),
+    "--exclude-tools-when-tool-choice-none": drops("the benchmarks need tool calls", is_harmless=True),
+    "--served-model-name": drops("rig names the model itself"),
+    "--hf-token": drops("rig downloads the weights itself, with the token in HF_TOKEN"),
+    "--seed": OWN_SEED,
+    **dict.fromkeys(
+        ("--enable-auto-tool-choice", "--enable-prompt-tokens-details", "--enable-per-request-metrics"), ALREADY_SET
+    ),
+    **dict.fromkeys(("--host", "--port", "--uds", "--root-path", "--api-key", "--headless"), OWN_PORT),
+    **dict.fromkeys(
+        ("--uvicorn-log-level", "--disable-uvicorn-access-log", "--disable-log-requests", "--enable-log-requests"),
+        Meaning(dropped=OWN_LOG.dropped, is_harmless=True),
+    ),
+    **dict.fromkeys(("--download-dir", "--allowed-origins", "--allowed-local-media-path"), NO_EFFECT),
+}

@@ -6,14 +6,14 @@ from typing import Any
 from rig.schema.chat import Call, Fault, Request
 from rig.schema.profile import Sampling
 from rig.servers.attempt import request_body
+from rig.servers.engines import revealed_engine
+from rig.servers.engines.base import Engine
 from rig.servers.model import CallFailed, ModelClient
 from rig.servers.preflight.histories import THOUGHT, continued, says
 from rig.servers.preflight.refusal import Refused
 from rig.servers.server import Server
 
 FEW_TOKENS = 16  # enough to see how a reply begins
-# Where each engine applies its chat template without running the model, and the key of its answer.
-_RENDERERS = {"llama.cpp": ("/apply-template", "prompt"), "vllm": ("/tokenize", "tokens")}
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,10 @@ class Probe:
     @property
     def who(self) -> str:
         return f"'{self.name}' as the {'simulator' if self.opening.role == 'user' else self.opening.role}"
+
+    @property
+    def engine(self) -> type[Engine]:
+        return revealed_engine(self.server.effective)
 
     @property
     def tool(self) -> str | None:
@@ -55,9 +59,9 @@ class Probe:
 
     async def render(self, request: Request) -> object:
         """The prompt, as text or tokens. None if the server renders none, or rejects this one."""
-        if not (renderer := _RENDERERS.get(self.server.effective.engine or "")):
+        if not self.engine.renderer:
             return None
-        path, key = renderer
+        path, key = self.engine.renderer
         answer = await self.server.api.json(path, request_body(self.server, self._as_sent(request), self.sampling, 0))
         return answer.get(key) or None if isinstance(answer, dict) else None
 
@@ -84,8 +88,7 @@ async def renders_alike(one: Variant, other: Variant) -> bool | None:
         return None
     if prompt != await other[0].render(other[1]):
         return False
-    # For some models vLLM's chat route bypasses the template that /tokenize applies.
-    return one[0].server.effective.engine != "vllm" or await counts_alike(one, other) is not False
+    return not one[0].engine.may_bypass_renderer or await counts_alike(one, other) is not False
 
 
 async def counts_alike(one: Variant, other: Variant) -> bool | None:

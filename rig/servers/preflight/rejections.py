@@ -16,6 +16,9 @@ OTHER_BUILD = "This build of the server cannot use this chat template. Use anoth
 
 
 async def explain(probe: Probe, request: Request, fault: Fault) -> Refused:
+    if re.match(r"HTTP 40[13]\b", fault.detail):
+        remedy = "Put a valid key in a variable, and name that with `api_key_env` in the profile"
+        return Refused(f"{probe.who} is not let in:\n  {fault.detail[:600]}\n{remedy}")
     what, remedy = await _setting_at_fault(probe, request, fault) or (
         await _shape_at_fault(probe, request),
         await _template_remedy(probe, fault),
@@ -68,7 +71,7 @@ async def _template_remedy(probe: Probe, fault: Fault) -> str:
 
 
 async def _template(probe: Probe) -> str | None:
-    path = {"llama.cpp": "/props", "vllm": "/tokenizer_info"}.get(probe.server.effective.engine or "")
+    path = probe.engine.template_path
     answer = path and await probe.server.api.json(path)
     found = isinstance(answer, dict) and (answer.get("chat_template_tool_use") or answer.get("chat_template"))
     return found if found and isinstance(found, str) else None

@@ -7,6 +7,7 @@ from pathlib import Path
 from rig.schema.pins import ServerInfo
 from rig.schema.profile import Profile
 from rig.schema.units import size
+from rig.servers.engines import revealed_engine
 from rig.servers.engines.ggml import GPU_BACKENDS
 from rig.servers.preflight.refusal import Refused, template_drops
 from rig.servers.server import Server
@@ -40,8 +41,7 @@ def check_settings(server: Server, needs_tools: bool) -> None:
             f"{'its' if on_gpu is None else on_gpu} layers on a GPU ({effective.backend or 'unknown backend'}). "
             "Use a build for this box's card, or set `gpu_layers` to what you mean"
         )
-    # Some builds of llama.cpp say so wrongly, so there the rendered prompt decides.
-    if needs_tools and effective.template_has_tools is False and effective.engine != "llama.cpp":
+    if needs_tools and effective.template_has_tools is False and not revealed_engine(effective).may_deny_tools:
         raise template_drops(server, "the tools")
 
 

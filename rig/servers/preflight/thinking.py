@@ -67,9 +67,14 @@ async def check_thinking(probe: Probe, calls: Sequence[Call]) -> list[str]:
         raise _no_effect(probe, "reasoning_effort", "the model thinks anyway", "Remove it, and try thinking = false")
     if thinks or not sampling.thinking:
         return []
+    if blocker := probe.server.engine.thinking_blocker():
+        raise _no_effect(probe, "thinking", f"{blocker} keeps the model from thinking", "Remove one of the two")
     request = short(probe.opening)
     if await prompts_alike((probe, request), (probe.but(thinking=False), request)) is False:
-        return []
+        return [  # a model may choose not to think, so this proves nothing
+            f"{_setting(probe, 'thinking')} changes the prompt, but {probe.who} did not think in any reply of this"
+            " check. See that the server sets no reasoning budget of 0."
+        ]
     if all(call.reply.is_empty for call in calls):
         return [_unverified(probe, "thinking")]
     remedy = "Remove it, or if this model does think, serve it with its own template and reasoning parser"
@@ -86,6 +91,8 @@ def _setting(probe: Probe, key: str) -> str:
 
 
 def _no_effect(probe: Probe, key: str, evidence: str, remedy: str = "Remove it") -> Refused:
+    if probe.server.profile.is_resumed:  # its pins would refuse a change
+        remedy = "To finish the run as it began, resume it with --no-preflight"
     return Refused(f"{_setting(probe, key)} has no effect on '{probe.name}': {evidence}. {remedy}")
 
 
