@@ -222,7 +222,7 @@ if __name__ == "__main__":
     others = {"slots": slots, "nodes": nodes, "prefill": prefill, "rescoring": rescoring}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--tau2", required=True, help="the tau2 command to measure against")
-    parser.add_argument("--source", default="tau2-1.0.1", help="the pin or checkout that rig plays")
+    parser.add_argument("--source", default="tau2-1.0.1", help="the tau2 source that rig plays")
     parser.add_argument("parts", nargs="*", default=[*PLAYED, *others], help=", ".join([*PLAYED, *others]))
     options = parser.parse_args()
     for part in options.parts:

@@ -29,7 +29,7 @@ def refuse_unlike(a: Side, b: Side) -> None:
 
     first, second = a.runs[0], b.runs[0]
     same_domain = first.pins.benchmark.domain == second.pins.benchmark.domain
-    remedy = " `rig rescore` grades both under one pin." if same_domain else ""
+    remedy = " `rig rescore` grades both with the same tasks and grader." if same_domain else ""
     if changes := describe_changes(basis(first), basis(second)):
         raise BadInput(
             f"{a.name} and {b.name} were not graded alike, so their scores do not compare.{remedy}\n{changes}"
@@ -38,7 +38,7 @@ def refuse_unlike(a: Side, b: Side) -> None:
         task for task, own in first.tasks.items() if own.definition != second.tasks.get(task, own).definition
     ]:
         raise BadInput(
-            f"{a.name} and {b.name} have other versions of {plural(len(unlike), 'task')}, so their scores do not"
+            f"{a.name} and {b.name} have different versions of {plural(len(unlike), 'task')}, so their scores do not"
             f" compare.{remedy}"
         )
 
@@ -81,7 +81,11 @@ def compare(
         notes.append(f"The scores and costs cover only the {plural(len(shared), 'task')} that every run scored.")
     notes += [note for side, own in zip(sides, counted, strict=True) for note in _side_notes(side, len(own))]
     notes += _notes(sides, pairings, timings_compare, any(each["needed"] for each in comparisons))
-    notes += [f"The box was shared or throttled under {', '.join(disturbed)}, which slowed it."] if disturbed else []
+    notes += (
+        [f"The box was shared or throttled while it played {', '.join(disturbed)}, which slowed it."]
+        if disturbed
+        else []
+    )
     return {
         **comparisons[0],
         "margin": margin,
@@ -233,7 +237,8 @@ def _notes(sides: Sequence[Side], pairings: Sequence[Pairing], timings_compare: 
     if repeats or (undecided and all(side.is_greedy for side in sides)):
         counted = f"Trials repeated earlier ones, so the test leaves out {plural(repeats, 'pair')}. " if repeats else ""
         yield counted + (
-            "Greedy trials tend to repeat, so more add little: sampling (a temperature above 0) or another domain"
+            "Trials at temperature 0 tend to repeat, so more add little: sampling (a temperature above 0)"
+            " or another domain"
             " would."
             if any(side.is_greedy for side in sides)
             else "No reply changed with the seed: check that the servers honour it, or add another domain."

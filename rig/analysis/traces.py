@@ -26,7 +26,7 @@ def decisive(run: Run, episode: Episode) -> Decisive | None:
 def analyze(runs: Sequence[Run], conversations: Conversations, turns: int) -> Json:
     if len(domains := {run.pins.benchmark.domain for run in runs}) > 1:
         raise BadInput(
-            f"These runs are of different benchmarks ({', '.join(sorted(domains))}). Analyze each benchmark's apart."
+            f"These runs are of different benchmarks ({', '.join(sorted(domains))}). Analyze one benchmark at a time."
         )
     episodes = [
         _describe(run, episode, turns) for run in runs for episode in conversations(run) if episode.outcome.is_scored
@@ -49,7 +49,9 @@ def analyze(runs: Sequence[Run], conversations: Conversations, turns: int) -> Js
         "everyone_passes": [task["task"] for task in judged if task["pass_rate"] == 1],
         "nearly_nobody_passes": [task["task"] for task in judged if task["pass_rate"] <= RARELY],
         "prediction": {key: _prediction(settled, key) for key in ("facts", "first_turns")},
-        "notes": ["These runs were not graded alike. `rig rescore` puts them under one pin."] if unlike else [],
+        "notes": ["These runs were not graded alike. `rig rescore` grades them with the same tasks and grader."]
+        if unlike
+        else [],
         "episodes": episodes,
     }
 

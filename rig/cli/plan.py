@@ -19,7 +19,8 @@ def command(
 ) -> None:
     """Forecast a run's time and energy, and what it will tell you.
 
-    With no earlier run to go by, it first plays a few episodes (a probe), which the real run reuses.
+    With no earlier run to go by, it first plays a few episodes (a probe). The real run reuses them, unless its
+    server is an attached one.
     """
     began, deadline = time.time(), given.deadline()
     from rig.analysis.budget import Part, budget

@@ -50,7 +50,10 @@ def _find(reference: str, base: Path, extender: Path | None = None) -> Path:
 def _resolved(path: Path, children: list[Path], allowed: Set[str]) -> Json:
     if path in children or len(children) > MAX_EXTENDS:
         chain = " -> ".join(each.stem for each in [*children, path])
-        raise BadInput(f"`extends` goes in a circle, or deeper than {MAX_EXTENDS} profiles: {chain}. Cut the chain.")
+        raise BadInput(
+            f"`extends` goes in a circle, or deeper than {MAX_EXTENDS} profiles: {chain}. Remove one of"
+            " these `extends` keys."
+        )
     own = read_toml(path)
     parent = own.pop("extends", None)
     if not isinstance(parent, str | None):

@@ -31,7 +31,8 @@ def read_lock(profile: Profile) -> Lock | None:
         return Lock.model_validate_json(read_text(path, 2**20))
     except ValidationError:
         raise BadInput(
-            f"{path} is damaged, or from a newer rig. Upgrade rig or restore the file. To pin afresh, rename it."
+            f"{path} is damaged, or from a newer rig. Upgrade rig or restore the file. To write a new"
+            " lock, rename this one."
         ) from None
 
 

@@ -44,7 +44,9 @@ class StudyFolder:
     def resumed(cls, reference: str, typed: Json, weights: str | None, checked: bool) -> "StudyFolder":
         comparison, runs = ComparisonFolder.find(reference), [folder.read() for folder in find_runs([reference])]
         if comparison and weights and not any(run.profile.weights for run in runs):
-            raise BadInput("--weights is one profile's. In a comparison, set `weights` in each profile's file.")
+            raise BadInput(
+                "--weights applies to a single profile. In a comparison, set `weights` in each profile's file."
+            )
         if comparison and weights and not Path(weights).expanduser().is_dir():
             raise BadInput("In a comparison, give --weights the folder that its weights have moved to.")
         resume = partial(resumed_spec, typed=typed, weights=weights, checked=checked, is_compared=bool(comparison))

@@ -59,9 +59,11 @@ def load_with_weights(reference: str, weights: str | None = None, like: str | No
 
 def load_agents(references: Sequence[str], weights: str | None, like: str | None) -> list[Profile]:
     if weights and len(references) > 1:
-        raise BadInput("--weights is one profile's. To compare files, give each as a --profile, with --like P.")
+        raise BadInput(
+            "--weights applies to a single profile. To compare files, give each as a --profile, with --like P."
+        )
     if like and not any(map(is_gguf, references)):
-        raise BadInput("--like lends its settings to a GGUF file. Name one with --profile FILE.gguf.")
+        raise BadInput("--like gives a profile's settings to a GGUF file. Name one with --profile FILE.gguf.")
     agents = [load_with_weights(reference, weights, like) for reference in references]
     if len({agent.name for agent in agents}) < len(agents):
         raise BadInput("Two of the profiles have the same name. Give each --profile once, and each file its own name.")

@@ -123,7 +123,7 @@ async def _plan(suite: Suite, spec: RunSpec, runs: Sequence[ActiveRun]) -> TaskP
     for stored in filter(None, (run.stored for run in runs)):
         if stored.has_other_grader:
             raise BadInput(
-                f"{stored.path} was re-scored under other pins, and two graders cannot share a score. To continue"
+                f"{stored.path} was re-scored with another grader, and two graders cannot share a score. To continue"
                 f" it, first return to its own grades with: rig rescore {stored.path} --undo"
             )
         refuse_changed_pins(stored.manifest.pins.benchmark.identity(), suite.benchmark.identity())

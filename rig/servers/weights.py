@@ -252,7 +252,7 @@ def _check_quant(profile: Profile, name: str, header: Json) -> None:
     is_nearest = stated and not named and profile.quant not in types.values() and stated[:2] in profile.quant
     if found not in (None, profile.quant) and not is_nearest:
         raise BadInput(
-            f"Profile '{profile.name}' pins quant {profile.quant}, but {name} is {found}. "
+            f"Profile '{profile.name}' asks for quant {profile.quant}, but {name} is {found}. "
             f'Use the right file, or extend the profile with quant = "{found}".'
         )
 

@@ -18,6 +18,7 @@ from rig.servers.api import Api, api_key
 from rig.servers.defaults import default_context, trained_context
 from rig.servers.engines import ENGINES, engine_for
 from rig.servers.engines.launched import LaunchedEngine
+from rig.servers.errors import UNAVAILABLE
 from rig.servers.flags import Flag
 from rig.servers.help import ASK_SECONDS
 from rig.system.files import validate, write_text
@@ -92,6 +93,8 @@ async def from_url(name: str, url: str, model: str | None, api_key_env: str | No
         answer = await api.get(f"{api.url}/models")
         if answer is None:
             raise RigError(f"Nothing answers at {api.url}. Start that server, or correct --url.")
+        if answer.status_code in UNAVAILABLE:
+            raise RigError(f"{api.url} answers HTTP {answer.status_code}. Try again once its server is up.")
         cards = await api.models()
         if any(card.get("owned_by") == "llamacpp" for card in cards):  # it shows its models to anyone
             answer = await api.get("/props") or answer
@@ -223,10 +226,12 @@ def _settle_context(draft: Draft, flags: list[Flag]) -> None:
     asked, trained = draft.keys.get("context"), trained_context(shape)
     if str(asked) in ("None", "0"):
         draft.keys["context"] = default_context(shape)
-        draft.notes.append(f"The command leaves the context to the server. rig pins {draft.keys['context']:,} tokens.")
+        draft.notes.append(
+            f"The command leaves the context to the server. rig sets it to {draft.keys['context']:,} tokens."
+        )
     elif trained and isinstance(asked, int) and asked > trained and not is_stretched:
         draft.keys["context"] = trained
-        draft.notes.append(f"The server caps the context at the model's own {trained:,} tokens, so rig pins that.")
+        draft.notes.append(f"The server caps the context at the model's own {trained:,} tokens, so rig sets that.")
 
 
 def _settle_gpus(draft: Draft) -> None:

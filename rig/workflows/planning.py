@@ -74,7 +74,7 @@ def from_other_profile(run: Run) -> Basis | None:
         return None
     others = earlier_runs(lambda each: talks_alike(each, run.manifest), besides=Path(run.path))
     for other in reversed([each for each in others if thinks_alike(seen_thinking(each), seen_thinking(run))]):
-        source = f"'{other.profile.name}', by their tokens at this profile's speed"
+        source = f"'{other.profile.name}', using their token counts at this profile's speed"
         if basis := basis_of([other], source, start.machine, start.preflight.speeds):
             return replace(basis, load_seconds=start.load_seconds)
     return None
@@ -134,7 +134,7 @@ async def _measure(probe: ActiveRun, wait: bool) -> Basis:
             shutil.rmtree(probe.folder.path)
     if basis := basis_of([run], f"a probe in {run.path}", machine):
         return basis
-    raise RigError(f"No episode of the probe ran its course. See why with: rig show {run.path}")
+    raise RigError(f"No episode of the probe was played to its end. See why with: rig show {run.path}")
 
 
 def plan_from(runs: Sequence[Run], typed: Json, until_decided: bool) -> list[Part]:
@@ -143,7 +143,8 @@ def plan_from(runs: Sequence[Run], typed: Json, until_decided: bool) -> list[Par
     named = options.domain or (options.suite and Path(options.suite).stem)
     if len(domains := {run.pins.benchmark.domain for run in runs} | ({named} if named else set())) > 1:
         raise BadInput(
-            f"A run says little of another benchmark, and here are {' and '.join(sorted(domains))}. Plan each apart."
+            f"A run cannot forecast another benchmark, and these are of {' and '.join(sorted(domains))}."
+            " Plan each separately."
         )
     parts = []
     for run in runs:
@@ -159,7 +160,7 @@ def plan_from(runs: Sequence[Run], typed: Json, until_decided: bool) -> list[Par
             else run.path
         )
         if not (basis := basis_of([run], source, run.manifest.machine)):
-            raise BadInput(f"{run.path} has no timed episode that ran its course. Name another run.")
+            raise BadInput(f"{run.path} has no timed episode that was played to its end. Name another run.")
         chosen = choose_tasks(run.manifest.catalogue, options.model_copy(update={"domain": run.pins.benchmark.domain}))
         parts.append(
             Part(

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from rig.workflows.command_line import read_command
 from tests.support.builds import pinned_server, todays_server, write_program
+from tests.support.model_server import Raw
 from tests.support.scripted_model import write_scripted_model
 from tests.support.user import ROOT
 
@@ -118,6 +119,8 @@ def test_a_running_server_becomes_an_endpoint(rig):
     assert "Wrote profiles/mine.toml" in rig("init", "mine", "--url", address, "--model", "two").out
     assert rig("run", "--profile", "mine", *PLAY, "--no-preflight").json["scored"] == 1
     assert server.requests[0].body["model"] == "two"
+    server.pages["/v1/models"] = Raw(502, "Bad Gateway")
+    assert "HTTP 502" in rig("init", "other", "--url", address, "--model", "one").error(1)
     assert "exists already" in rig("init", "mine", "--url", address, "--model", "one").error(2)
 
 

@@ -33,7 +33,7 @@ _DROPPED = {
     "--host": OWN_PORT,
     "--port": OWN_PORT,
     "--verbose": OWN_LOG,
-    "--config-file": drops("a file of flags would override the profile unseen"),
+    "--config-file": drops("a file of flags would override the profile without being recorded"),
     "--chat-format": drops("rig's parsers need the model's own template"),
 }
 

@@ -121,7 +121,7 @@ _READERS: dict[str, Callable[[Flag], Meaning]] = {
 _FIXED = {
     "--enable-prefix-caching": sets("prompt_cache", True),
     "--no-enable-prefix-caching": sets("prompt_cache", False),
-    "--config": drops("a file of flags would override the profile unseen. Write its flags out"),
+    "--config": drops("a file of flags would override the profile without being recorded. Write its flags out"),
     "--no-enable-auto-tool-choice": drops("the benchmarks need tool calls"),
     "--exclude-tools-when-tool-choice-none": drops("the benchmarks need tool calls", is_harmless=True),
     "--served-model-name": drops("rig names the model itself"),

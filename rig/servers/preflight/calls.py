@@ -119,7 +119,8 @@ def _cost_warnings(agent: Server, prompt: int | None, cached: int | None, surviv
     if survives is False or not agent.profile.prompt_cache or agent.effective.prompt_cache is False:
         kept = "" if survives is None else f" ({cached} of {prompt} tokens were reused)"
         warnings.append(
-            f"The prompt cache is off, or does not survive the speakers taking turns{kept}. That costs 8 to 10 times "
+            f"The prompt cache is off, or is lost when the agent and the simulator take turns{kept}. That"
+            " costs 8 to 10 times "
             "the prefill. Set prompt_cache = true, or give llama-server a larger --cache-ram."
         )
     if prompt and agent.effective.context and prompt > agent.effective.context / 2:
