@@ -41,3 +41,14 @@ def test_imports_are_told_apart_by_their_conversations():
 def test_nights_are_pooled_by_model_with_the_oldest_first():
     runs = [night(created, "P", name=name, created=created) for created, name in ("3a", "2b", "1a")]
     assert [[run.path for run in group] for group in by_model(runs)] == [["1", "3"], ["2"]]
+
+
+@pytest.mark.parametrize(
+    ("is_probe", "weights", "counted"), [(True, ("a hash",), "1"), (True, None, "2"), (False, None, "1")]
+)
+def test_only_a_probe_is_left_out_for_unverified_weights(is_probe, weights, counted):
+    first = night("1", "P", probe=is_probe)
+    lock = first.pins.agent.model_copy(update={"weights": weights})
+    pins = first.pins.model_copy(update={"agent": lock, "user": lock})
+    first.manifest = first.manifest.model_copy(update={"pins": pins})
+    assert standing(first, night("2", "F")) == counted

@@ -79,3 +79,7 @@ def test_a_twin_that_has_taken_as_many_calls_as_a_pass_is_still_open():
     steps = (Message(speaker="tool", content="Done"), call())
     twins = [took(1, Outcome.TIMEOUT, turns=turns, steps=steps) for turns in (190, 191)]
     assert list(map(allowance.leaves_open, twins)) == [True, False]
+
+
+def test_a_first_timeout_continues_once_however_much_it_has_generated():
+    assert has_work(took(100, Outcome.TIMEOUT, limit=MEASURED, steps=(call(completion_tokens=10**6),)), None)

@@ -51,11 +51,17 @@ class Night:
     def __init__(self, runs, workers=("x",), load=180, deadline=None, fails=lambda *_: False, lost=False, **more):
         self.now, self.loads, self.played, events, order = 0, [], [], [], count()
         self.scheduler = scheduler = Scheduler(runs, lambda: self.now, deadline, **more)
+        serving = {}
         for worker in workers:
             scheduler.add(worker)
         while True:
             for worker in workers:
                 while job := scheduler.next(worker):
+                    if job.episode:
+                        assert serving[worker] is job.run, "it would be played on another run's server"
+                    else:
+                        assert all(each.worker != worker for *_, each in events), "a load would cut a job short"
+                        serving[worker] = None
                     seconds = job.run.seconds if job.episode else 10**9 if worker == "stuck" else load
                     heapq.heappush(events, (self.now + seconds, next(order), job))
             if scheduler.is_finished or (deadline and events[0][0] > deadline):
@@ -71,6 +77,7 @@ class Night:
                 self._end(job, kind)
             else:
                 self.loads.append(job.run.name)
+                serving[job.worker] = job.run
                 scheduler.loaded(job, load, kind)
 
     def _end(self, job, kind):
@@ -117,10 +124,11 @@ def test_stopped_episodes_come_first_and_timeouts_after_their_trial():
     assert order == ["1.1", "0.0", "1.0", "0.0", "0.1", "0.0"]  # its third try waits for everything else
 
 
-def test_a_run_that_cannot_load_costs_only_itself():
-    runs = [Run(name, tasks=5) for name in "abc"]
+@pytest.mark.parametrize("names", ["abc", "bac", "ba"])
+def test_a_run_that_cannot_load_costs_only_itself(names):
+    runs = [Run(name, tasks=5) for name in names]
     night = Night(runs, fails=lambda _, job: job.run.name == "b")
-    assert ([run.passed for run in runs], night.failures) == ([10, 0, 10], {"b": "x failed"})
+    assert ([run.passed for run in runs], night.failures) == ([10 * (name != "b") for name in names], {"b": "x failed"})
 
 
 def test_three_server_errors_in_a_row_stop_a_run_though_its_rival_passes_between_them():
@@ -263,10 +271,11 @@ def test_losing_the_last_worker_gives_up_every_run(lost, passed):
     assert (a.passed, "a" in night.failures) == (passed, lost)
 
 
-def test_a_worker_that_fails_is_named_and_costs_no_episode(caplog):
-    run = Run("a")
-    Night([run], ["x", "y"], fails=lambda worker, job: worker == "x" and job.episode is not None)
-    assert (run.passed, caplog.messages) == (100, ["x is left out. x failed"])
+@pytest.mark.parametrize("slots", [1, 3])
+def test_a_worker_that_fails_is_named_and_costs_no_episode(slots, caplog):
+    run, first = Run("a", tasks=3, trials=1, concurrency=slots), iter([True])
+    Night([run], ["x", "y"], fails=lambda worker, job: worker == "x" and job.episode and next(first, False))
+    assert (run.passed, caplog.messages) == (3, ["x is left out. x failed"])
 
 
 @pytest.mark.parametrize("hours", [3, 4, 6, 9])
@@ -280,7 +289,7 @@ def test_an_error_is_not_played_again_in_the_same_night():
     a, b = (
         Run(name, ends=lambda episode: Outcome.PASSED if int(episode.task) else Outcome.SERVER_ERROR) for name in "ab"
     )
-    assert len(Night([a, b]).played) == 200
+    assert len(Night([a, having_played(b, 10)]).played) == 190
 
 
 def test_each_benchmark_plays_only_its_own_episodes():
