@@ -18,7 +18,7 @@ def play(folder: StudyFolder, deadline: float | None, wait: bool, cluster: str |
     except RigError as error:
         if not any(run.is_admitted for run in study.runs):
             raise
-        failure = None if isinstance(error, DeadlineReached) else error
+        failure = study.failure if isinstance(error, DeadlineReached) else error
     del study  # the folders are read afresh
     runs = Runs([str(folder.path)])
     document, lines = runs.result()

@@ -87,6 +87,11 @@ def test_a_profile_that_starts_late_stops_at_the_verdict(rig):
     assert rig("resume", "c", "--json").json["verdict"] == "better" and len(b.requests) < 20
 
 
+def test_a_deadline_does_not_hide_that_a_profile_failed(rig):
+    rig.serve(lambda _: Says(then="hang"), "a"), rig.serve(ACTS, "b").close()
+    assert "'b' did not finish. Nothing answers" in versus(rig, "ab", "--for", "12s").error(1)
+
+
 def test_a_fixed_simulator_is_loaded_once(rig, tiny):
     tiny("run.limit = 2\nrun.max_steps = 2", "a"), tiny("kv_type = 'f32'", "b"), tiny("kv_type = 'bf16'", "customer")
     result = rig("run", "--profile", "a", "--profile", "b", "--user", "customer", "--no-preflight", "--json")
