@@ -12,7 +12,7 @@ ALPHA = 0.05
 MARGIN = 0.10
 # Each e-value is a mixture of test martingales. These are their betting fractions, each with its weight in the mixture.
 # 0.44 suits one profile winning about 3 in 4 of the pairs that differ, as at the gaps that a few nights can find.
-_DIFFERENCE_MIXTURE = {0.44: 0.99, 0.15: 0.01}
+DIFFERENCE_MIXTURE = {0.44: 0.99, 0.15: 0.01}
 _EQUIVALENCE_MIXTURE = dict.fromkeys((0.2, 0.4, 0.6, 0.8, 0.95), 0.2)
 # An e-value overshoots its threshold, so rejecting at 1/alpha would be more cautious than alpha asks.
 # At this share of 1/alpha, the exact chance of a false verdict is just under alpha.
@@ -37,7 +37,7 @@ def family_alpha(profiles: int) -> float:
     return ALPHA / (profiles * (profiles - 1) // 2)
 
 
-def _e_value(
+def e_value(
     wins: ArrayLike, losses: ArrayLike, ties: ArrayLike, mean: float, mixture: dict[float, float]
 ) -> NDArray[np.float64]:
     """The evidence that A's mean lead is above `mean`. If it is not, the expected value is at most 1."""
@@ -50,9 +50,9 @@ def verdicts(
     wins: ArrayLike, losses: ArrayLike, ties: ArrayLike, margin: float = MARGIN, alpha: float = ALPHA
 ) -> NDArray[np.str_]:
     both_ways = (wins, losses), (losses, wins)
-    ahead, behind = (_e_value(*way, ties, 0, _DIFFERENCE_MIXTURE) for way in both_ways)
+    ahead, behind = (e_value(*way, ties, 0, DIFFERENCE_MIXTURE) for way in both_ways)
     differs = (ahead + behind) / 2 >= _OVERSHOOT / alpha
-    is_close = np.minimum(*(_e_value(*way, ties, -margin, _EQUIVALENCE_MIXTURE) for way in both_ways)) >= 1 / alpha
+    is_close = np.minimum(*(e_value(*way, ties, -margin, _EQUIVALENCE_MIXTURE) for way in both_ways)) >= 1 / alpha
     return np.where(differs, np.where(ahead > behind, "better", "worse"), np.where(is_close, "equivalent", "undecided"))
 
 
