@@ -16,6 +16,7 @@ from rig.schema.episode import Task
 from rig.schema.record import Json
 
 PLAY_PER_LOAD = 24  # a comparison aims at 4% of its time spent loading, so that 5% holds with a quick follower
+NIGHT_SECONDS = 8 * 3600  # unless a deadline says otherwise
 
 
 @dataclass(frozen=True)
@@ -40,27 +41,35 @@ class Part:
     done: Sequence[str] = ()  # the tasks of the episodes that are already scored
     concurrency: int = 1
     greedy: bool = False
+    benchmark: str = ""
+    stage: int = 0  # earlier stages are played first
 
 
 def budget(parts: Sequence[Part], seconds_allowed: float | None, boxes: int = 1) -> Json:
-    """Profiles take turns, so each gets through the same share of its episodes by the deadline."""
+    """Profiles take turns, so each gets through the same share of a stage's episodes by the deadline."""
     futures = [_simulate(part, seed) for seed, part in enumerate(parts)]
     playing = [future.totals / part.concurrency for part, future in zip(parts, futures, strict=True)]
-    loading = [_loading(part, play, len(parts)) for part, play in zip(parts, playing, strict=True)]
+    loading = [
+        _loading(part, play, len({each.profile for each in parts})) for part, play in zip(parts, playing, strict=True)
+    ]
     own = [
         play / min(boxes, max(len(part.to_come), 1)) + load
         for part, play, load in zip(parts, playing, loading, strict=True)
     ]
     total = np.sum(own, axis=0)
-    share = np.ones_like(total)
-    if seconds_allowed is not None:
-        share = np.clip((seconds_allowed - sum(loading)) / np.maximum(total - sum(loading), 1e-9), 0, 1)
-    fitting = [future.done_within(future.totals * share) for future in futures]
+    left, shares = (np.inf if seconds_allowed is None else seconds_allowed) + np.zeros_like(total), {}
+    for stage in sorted({part.stage for part in parts}):
+        places = [place for place, part in enumerate(parts) if part.stage == stage]
+        needed, loads = sum(own[place] for place in places), sum(loading[place] for place in places)
+        shares[stage] = np.clip((left - loads) / np.maximum(needed - loads, 1e-9), 0, 1)
+        left -= needed
+    fitting = [each.done_within(each.totals * shares[part.stage]) for part, each in zip(parts, futures, strict=True)]
     energy = [part.basis.watts and play * part.basis.watts / 3600 for part, play in zip(parts, playing, strict=True)]
     known_energy = [each for each in energy if isinstance(each, np.ndarray)]
     profiles = [
         {
             "profile": part.profile,
+            "benchmark": part.benchmark or None,
             "source": part.basis.source,
             "episodes": len(part.to_come),
             "seconds": asdict(Range.of(seconds)),
@@ -76,12 +85,15 @@ def budget(parts: Sequence[Part], seconds_allowed: float | None, boxes: int = 1)
         "episodes": sum(len(part.to_come) for part in parts),
         "boxes": boxes,
         "seconds": asdict(Range.of(total)),
+        "nights": asdict(Range.of(np.ceil(total / (seconds_allowed or NIGHT_SECONDS)))),
         "energy_wh": asdict(Range.of(np.sum(known_energy, axis=0))) if len(known_energy) == len(parts) else None,
         "source": "; ".join(dict.fromkeys(part.basis.source for part in parts)),
         "deadline_seconds": seconds_allowed,
         "episodes_by_deadline": None if seconds_allowed is None else asdict(Range.of(np.sum(fitting, axis=0))),
         "profiles": profiles,
-        "detectable_difference": _detectable(parts, fitting) if len(parts) > 1 else None,
+        "detectable_difference": _detectable(parts, fitting)
+        if len(parts) > 1 == len({part.benchmark for part in parts})
+        else None,
     }
 
 

@@ -25,7 +25,8 @@ Calls = dict[int, list[str]]  # by the id() of an episode, since pooled runs sha
 
 def refuse_unlike(a: Side, b: Side) -> None:
     def basis(run: Run) -> Json:
-        return {"benchmark": run.pins.graded_by.identity(), "judge": run.pins.judge and run.pins.judge.identity()}
+        graded_by = run.pins.graded_by.model_copy(update={"split": None})  # which only chooses tasks
+        return {"benchmark": graded_by.identity(), "judge": run.pins.judge and run.pins.judge.identity()}
 
     first, second = a.runs[0], b.runs[0]
     same_domain = first.pins.benchmark.domain == second.pins.benchmark.domain

@@ -14,11 +14,9 @@ log = logging.getLogger(__name__)
 REPEATS_IN_A_ROW = 5
 
 
-def undecided(
-    runs: Sequence[Run], margin: float, entered: int, task_timeout: float | None, awaits_others: bool
-) -> Sequence[Run]:
-    """The profiles that more episodes could still tell something about. With `awaits_others`, one has no run yet."""
-    beaten, unsettled = set(), [{run.path} for run in runs if awaits_others]
+def undecided(runs: Sequence[Run], margin: float, entered: int, task_timeout: float | None) -> Sequence[Run]:
+    """The profiles that more episodes could still tell something about."""
+    beaten, unsettled = set(), [{run.path} for run in runs if len(runs) < entered]  # a rival has no run yet
     for a, b in combinations(runs, 2):
         pairing = Pairing(Side(a.profile.name, [a]), Side(b.profile.name, [b]))
         verdict = pairing.verdict(margin, family_alpha(entered))

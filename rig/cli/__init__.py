@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from rig.cli.repeats import Command
 from rig.schema.errors import RigError
 
 COMMANDS = (
@@ -60,7 +61,7 @@ for name in COMMANDS:
     if isinstance(command, typer.Typer):
         app.add_typer(command, name=name)
     else:
-        app.command(name)(command)
+        app.command(name, cls=Command)(command)
 
 
 def main() -> None:

@@ -20,4 +20,7 @@ def command(
     from rig.report.comparison import comparison_lines
 
     prices = parse_prices(kwh_price, token_price)
-    present(Runs(runs).compare(margin and margin / 100, prices), as_json, comparison_lines)
+    if (named := Runs(runs)).is_study:
+        document, lines = named.result(margin and margin / 100)
+        return present(document, as_json, lines)
+    return present(named.compare(margin and margin / 100, prices), as_json, comparison_lines)

@@ -3,18 +3,20 @@
 import logging
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from rig.analysis.budget import budget
+from rig.analysis.budget import Part, budget
+from rig.analysis.study import StoredStudy
 from rig.report import text
-from rig.report.forecast import forecast_lines
+from rig.report.forecast import forecast_lines, outlook_lines
 from rig.schema.episode import Key, Outcome
 from rig.schema.events import Ended, Event, ModelCallEvent, ServersStarted
+from rig.schema.record import Json
 from rig.schema.run import Run
 from rig.schema.units import plain, plural
 from rig.servers.stream import Stream
-from rig.workflows.planning import LiveForecast
+from rig.workflows.forecasts import LiveForecast
 
 log = logging.getLogger(__name__)
 TURN_LINE_SECONDS = 10
@@ -22,8 +24,8 @@ FORECAST_SECONDS = 5
 
 
 class Display:
-    def __init__(self, is_terminal: bool) -> None:
-        self._is_terminal = is_terminal
+    def __init__(self) -> None:
+        self._is_terminal = sys.stderr.isatty()
         self._is_announced = False
         self._deadline: float | None = None
         self._nodes: set[str | None] = set()
@@ -36,6 +38,13 @@ class Display:
     def streaming(self, key: Key, role: str, stream: Stream) -> None:
         self._streams[key] = role, stream
 
+    def planned(self, outlook: Json | None) -> None:
+        for line in outlook_lines(outlook):
+            log.info("%s", line)
+
+    def round_ended(self, study: StoredStudy) -> None:
+        pass
+
     def playing(self) -> None:
         if not self._is_announced:
             self._is_announced = True
@@ -46,7 +55,6 @@ class Display:
         self._nodes |= {event.node} if isinstance(event, ServersStarted) else set()
         match event:
             case ServersStarted() if run.path not in self._forecasts and not run.manifest.probe:
-                log.info("Writing the run to %s", run.path)
                 self._forecasts[run.path], self._deadline = LiveForecast(run), event.deadline
             case ModelCallEvent(call=call) if now - self._turn_logged > TURN_LINE_SECONDS:
                 self._turn_logged, episode = now, run.episodes[event.task, event.trial]
@@ -76,19 +84,19 @@ class Display:
         self._forecast_made = time.monotonic()
         self._ends_at = self._forecast_made + forecast["seconds"]["p50"] if forecast else None
         if announce:
-            for line in (
-                forecast_lines(forecast)
-                if forecast
-                else ["No forecast until an episode has ended: this series is new."]
-            ):
-                log.info("%s", line)
+            self.announce(parts, forecast)
+
+    def announce(self, parts: Sequence[Part], forecast: Json | None) -> None:
+        unknown = "No forecast until an episode has ended: this series is new."
+        for line in forecast_lines(forecast) if forecast else [unknown]:
+            log.info("%s", line)
 
     def _standing(self, run: Run) -> str:
         scored = sum(count for outcome, count in list(run.outcomes.items()) if outcome.is_scored)
         left = max(0, self._ends_at - time.monotonic()) if self._ends_at and scored < len(run.episodes) else 0
-        standing = (
-            f"{run.profile.name}: {run.outcomes[Outcome.PASSED]} of {scored} passed, {len(run.episodes) - scored} to go"
-        )
+        benchmarks = {each.run.pins.benchmark.domain for each in self._forecasts.values()}
+        name = run.profile.name + (f" on {run.pins.benchmark.domain}" if len(benchmarks) > 1 else "")
+        standing = f"{name}: {run.outcomes[Outcome.PASSED]} of {scored} passed, {len(run.episodes) - scored} to go"
         return standing + (f", about {text.duration(left)} left" if left else "")
 
     def status(self) -> str:
@@ -109,8 +117,7 @@ class Display:
 
 
 @contextmanager
-def display() -> Iterator[Display]:
-    shown = Display(sys.stderr.isatty())
+def showing(shown: Display) -> Iterator[Display]:
     with ExitStack() as stack:
         if sys.stderr.isatty():
             from rich.console import Console

@@ -6,21 +6,49 @@ def command(as_json: o.AsJson = False) -> None:
     """List the runs under runs/ by series, and the figure to cite for each."""
     import logging
     from collections.abc import Iterator
+    from functools import cache
+    from pathlib import Path
 
     from rig.analysis.listing import by_series
     from rig.analysis.score import was_answered
+    from rig.analysis.study import is_complete
     from rig.cli.output import present
     from rig.report.comparison import listing_lines
+    from rig.schema.episode import Outcome
     from rig.schema.run import Run
+    from rig.store.comparison import ComparisonFolder
     from rig.store.folder import RunFolder
+    from rig.system.claims import is_claimed
     from rig.system.progress import counting
+    from rig.workflows.progress import progress
+
+    states = {}
 
     def readable() -> Iterator[Run]:
         for folder in counting("Reading runs", RunFolder.all()):
             try:
                 run = folder.read(calls=False)
-                yield run if was_answered(run) else folder.read()  # then only the calls can tell
+                if not was_answered(run) or is_claimed(folder.claim) or run.outcomes[Outcome.TIMEOUT]:
+                    run = folder.read()  # then only the calls can tell
+                states[run.path] = progress([run], [run], not is_unfinished(run), forecasts=False)
+                yield run
             except RigError as error:  # one damaged run must not hide the others
                 logging.getLogger(__name__).warning("%s", error)
 
-    present(by_series(readable()), as_json, listing_lines)
+    @cache
+    def unfinished_in(home: Path) -> set[str]:
+        from rig.cli.reading import Runs
+
+        return set(Runs([str(home)]).unfinished)
+
+    def is_unfinished(run: Run) -> bool:
+        """A study that has its verdicts leaves some of its runs' episodes unplayed."""
+        if is_complete(run, run.task_timeout):
+            return False
+        study = ComparisonFolder.above(Path(run.path))
+        return study is None or run.path in unfinished_in(study.path)
+
+    series = by_series(readable())
+    for each in (run for listed in series for run in listed["runs"]):
+        each |= states[each["run"]]
+    present(series, as_json, listing_lines)

@@ -17,6 +17,34 @@ Like = Annotated[Text, Option(metavar="P", help="For a GGUF file: take the setti
 Domain = Annotated[
     Text, Option(metavar="D", help="A tau2 domain: airline, retail, telecom, or one of your checkout's.")
 ]
+Domains = Annotated[
+    list[str] | None,
+    Option(
+        "--domain", metavar="D", help="A tau2 domain: airline, retail, telecom, or your checkout's. Repeat it for more."
+    ),
+]
+Suites = Annotated[
+    list[str] | None,
+    Option(
+        "--suite", metavar="NAME|PATH", help="Trace-graded tasks: tooltrap, selection, or your own. Repeat it for more."
+    ),
+]
+Split = Annotated[Text, Option(metavar="NAME", help="A tau2 task split, like small or test.  [default: base]")]
+Vary = Annotated[
+    list[str] | None,
+    Option(metavar="KEY=A,B", help="Make one profile for each value of a key. Repeat it for every combination."),
+]
+Baseline = Annotated[
+    Text, Option(metavar="P|RUN", help="Test whether each profile is no worse than this profile, or this earlier run.")
+]
+Notify = Annotated[
+    Text,
+    Option(metavar="COMMAND", help="A shell command to run at a verdict and at the end, with a summary as its input."),
+]
+Fresh = Annotated[bool, Option("--fresh", help="Start a new run, where the same command would continue one.")]
+LatestRun = Annotated[
+    Text, Argument(metavar="[RUN]", help="A run folder, or the name of one under runs/.  [default: the latest]")
+]
 Suite = Annotated[Text, Option(metavar="NAME|PATH", help="Trace-graded tasks: tooltrap, selection, or your own.")]
 Tools = Annotated[
     Text, Option(metavar="FILE", help="Tool schemas, for a --suite file in the public tool-selection format.")
@@ -30,7 +58,10 @@ Limit = Annotated[Number, Option(metavar="N", min=1, help="Play a random sample 
 Trials = Annotated[Number, Option(metavar="K", min=1, help="Trials of each task.  [default: 1; tooltrap: 3]")]
 Seed = Annotated[Number, Option(metavar="N", min=0, help="Seeds the task order and sampling.  [default: 300]")]
 MaxSteps = Annotated[Number, Option(metavar="N", min=1, help="An episode's step limit.  [default: 200]")]
-Weights = Annotated[Text, Option(metavar="PATH", help="A copy of the profile's weights that you already have.")]
+Weights = Annotated[
+    Text,
+    Option(metavar="PATH", help="A copy of the profile's weights. To resume a study: the folder that they moved to."),
+]
 User = Annotated[Text, Option(metavar="P", help="The user simulator's profile.  [default: the agent's]")]
 Judge = Annotated[
     Text, Option(metavar="P", help="The profile that judges natural-language assertions.  [default: none]")
@@ -53,7 +84,7 @@ UntilDecided = Annotated[
 ]
 Margin = Annotated[
     float | None,
-    Option(metavar="POINTS", min=1, max=50, help="Profiles closer than this count as equivalent.  [default: 10]"),
+    Option(metavar="POINTS", min=1, max=50, help="A difference smaller than this does not matter.  [default: 10]"),
 ]
 Cluster = Annotated[Text, Option(metavar="ADDRESS", help="Spread the episodes over this Ray cluster.")]
 KwhPrice = Annotated[

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, TextIO
 
+from rig.report.text import wrapped
 from rig.schema.units import plain
 
 
@@ -47,7 +48,7 @@ def say(lines: Iterable[str]) -> None:
 
 
 def present(document: Any, as_json: bool, lines: Callable[[Any], Iterable[str]]) -> None:
-    say([json.dumps(document, allow_nan=False)] if as_json else lines(document))
+    say([json.dumps(document, allow_nan=False)] if as_json else wrapped(lines(document)))
 
 
 def complain(message: str) -> None:

@@ -1,4 +1,5 @@
 import time
+from functools import partial
 from typing import Annotated
 
 from typer import Option
@@ -8,7 +9,7 @@ from rig.cli.run_options import RunArguments, takes_run_options
 from rig.schema.errors import BadInput
 
 
-@takes_run_options("cluster", "margin", "out")  # so that a command line of `rig run` can be planned as it stands
+@takes_run_options("cluster", "out", "fresh", "notify")  # so that any `rig run` command can be planned as it stands
 def command(
     given: RunArguments,
     earlier: Annotated[
@@ -23,23 +24,29 @@ def command(
     server is an attached one.
     """
     began, deadline = time.time(), given.deadline()
-    from rig.analysis.budget import Part, budget
-    from rig.cli.live import Display
+    from rig.analysis.budget import budget
     from rig.cli.output import present
     from rig.cli.signals import run_until_stopped
     from rig.report.forecast import forecast_lines
+    from rig.schema.run import Member
     from rig.store.comparison import find_runs
-    from rig.workflows.planning import plan_from, plan_profile
-
-    async def measure(shown: Display) -> list[Part]:
-        return [await plan_profile(spec, shown, given.wait) for spec in given.specs()]
+    from rig.workflows.planning import plan_from, plan_study
 
     if given.cluster and boxes == 1:
         raise BadInput("`rig plan` measures on this box alone. Say how many servers the cluster holds with --boxes N.")
+    study = None
     if earlier:
-        parts = plan_from([folder.read() for folder in find_runs(earlier)], o.typed(vars(given)), given.until_decided)
-    elif given.profiles:
-        parts = run_until_stopped(measure)
+        if len(given.benchmarks) > 1 or given.baseline or given.vary:
+            raise BadInput("--from forecasts its runs' own benchmark. To plan a study, name its profiles instead.")
+        typed = o.typed(vars(given)) | dict(*given.benchmarks)
+        parts = plan_from([folder.read() for folder in find_runs(earlier)], typed, given.until_decided)
+    elif given.profiles or given.baseline:
+        study = given.study()
+        parts = run_until_stopped(partial(plan_study, study, wait=given.wait))
     else:
         raise BadInput("Name a profile with --profile, or an earlier run with --from.")
-    present(budget(parts, deadline and deadline - began, boxes), given.as_json, forecast_lines)
+    forecast = budget(parts, deadline and deadline - began, boxes)
+    planned = {Member(part.profile, part.benchmark): len(part.to_come) for part in parts}
+    forecast["outlook"] = study and study.outlook(planned)
+    forecast["outlook_by_deadline"] = study and study.outlook_by_deadline(parts, forecast)
+    present(forecast, given.as_json, forecast_lines)

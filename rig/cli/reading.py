@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -12,10 +13,13 @@ from rig.analysis.compare import compare
 from rig.analysis.costs import Prices
 from rig.analysis.pooling import Side, by_model
 from rig.analysis.sequential import MARGIN
+from rig.analysis.study import StoredStudy, is_complete
+from rig.analysis.study_table import study_table
 from rig.analysis.summary import summarise
 from rig.analysis.usage import Telemetry
 from rig.report.comparison import comparison_lines
 from rig.report.result import result_lines
+from rig.report.study import study_lines
 from rig.schema.episode import Episode
 from rig.schema.errors import BadInput, RigError
 from rig.schema.hardware import Sample
@@ -25,6 +29,7 @@ from rig.store.comparison import ComparisonFolder, find_runs
 from rig.store.folder import RunFolder
 from rig.system.files import replacing
 from rig.system.progress import counting
+from rig.workflows.progress import progress
 
 log = logging.getLogger(__name__)
 
@@ -42,14 +47,38 @@ class Runs:
         paths = [Path(run.path).resolve() for run in self.runs]
         if len(set(paths)) < len(paths):
             raise BadInput("A run is named twice, by itself or in its series. Name each once.")
-        comparison = ComparisonFolder.find(references[0])
-        self._comparison_folder = str(comparison.path) if comparison else None
-        self._margin = comparison.read().margin if comparison else MARGIN
-        self._unstarted = [
-            f"'{folder.path.name}' has no results, as its server never came up. Try again with: rig resume"
-            f" {self._comparison_folder}"
-            for folder in (comparison.runs(comparison.read()) if comparison else ())
-            if not folder.holds_run
+        self._home = ComparisonFolder.find(references[0]) if len(references) == 1 else None
+        folder = ComparisonFolder.find(references[0])
+        self._comparison_folder = str(folder.path) if folder else None
+        self._margin = folder.read().margin if folder else MARGIN
+
+    @cached_property
+    def _study(self) -> StoredStudy | None:
+        """If one study's folder was named."""
+        if not self._home:
+            return None
+        rules, by_path = self._home.read(), {run.path: run for run in self.runs}
+        paths = {member: str(folder.path) for member, folder in self._home.runs(rules).items()}
+        runs = {member: by_path[path] for member, path in paths.items() if path in by_path}
+        return StoredStudy(rules, runs, self._home.baseline_runs(rules))
+
+    @property
+    def is_study(self) -> bool:
+        """Whether it has a baseline or several benchmarks, and so a table in place of a comparison."""
+        return self._study is not None and not self._study.rules.is_plain
+
+    @property
+    def is_complete(self) -> bool:
+        return self._study.is_complete(self.runs[0].task_timeout) if self._study else not self.unfinished
+
+    @property
+    def _unstarted(self) -> list[str]:
+        study = self._study
+        needed = study.needed(self.runs[0].task_timeout) - study.runs.keys() if study else set()
+        names = sorted(member.profile for member in needed)
+        remedy = f"Try again with: rig resume {self._comparison_folder}"
+        return [
+            f"'{name}' has no results, as its server has not come up yet. {remedy}" for name in dict.fromkeys(names)
         ]
 
     def _read(self, reference: str) -> list[list[Run]]:
@@ -92,19 +121,52 @@ class Runs:
 
     @cached_property
     def summaries(self) -> list[Json]:
-        return [summarise(run, self.samples[run.path]) for run in self.runs]
+        return [summarise(run, self.samples[run.path]) | self._progress(run) for run in self.runs]
+
+    def _progress(self, run: Run) -> Json:
+        """A run that its study no longer needs is complete."""
+        return progress([run], [run], run.path not in self.unfinished, forecasts=not self._study)
+
+    @cached_property
+    def unfinished(self) -> dict[str, Run]:
+        runs = self.runs
+        if study := self._study:
+            runs = [study.runs[member] for member in study.needed(runs[0].task_timeout) & study.runs.keys()]
+        return {run.path: run for run in runs if not is_complete(run, run.task_timeout)}
 
     def conversations(self, run: Run) -> Iterator[Episode]:
         return counting(f"Reading {run.path}", RunFolder(Path(run.path)).conversations(run), len(run.episodes))
 
-    def result(self) -> tuple[Json, Callable[[Json], Iterable[str]]]:
-        """Of one run or one comparison's folder, with what turns it into lines."""
+    def result(self, margin: float | None = None) -> tuple[Json, Callable[[Json], Iterable[str]]]:
+        """Of one run or one study's folder, with what turns it into lines."""
+        if not (study := self._study):
+            return self.summaries[0], result_lines
+        shared = {"run": self._comparison_folder, "runs": self.summaries}
+        shared |= progress(self.runs, list(self.unfinished.values()), self.is_complete)
+        if self.is_study:
+            return self._study_table(study, margin) | shared, study_lines
         if len(self.runs) > 1:
-            return self.compare(), comparison_lines
-        summary = self.summaries[0]
-        return summary | {"notes": [*self._unstarted, *summary["notes"]]}, result_lines
+            return self.compare() | shared, comparison_lines
+        return self.summaries[0] | shared | {"notes": [*self._unstarted, *self.summaries[0]["notes"]]}, result_lines
+
+    def _study_table(self, study: StoredStudy, margin: float | None) -> Json:
+        study = replace(study, rules=study.rules.model_copy(update={"margin": margin or self._margin}))
+        summaries = {summary["run"]: summary for summary in self.summaries}
+        summaries |= {run.path: summarise(run, RunFolder(Path(run.path)).samples()) for run in study.earlier.values()}
+        table, comparisons = study_table(study, summaries), {}
+        for benchmark in study.rules.benchmarks if not study.rules.baseline else ():
+            sides = [
+                Side(member.profile, [run], self._comparison_folder)
+                for member, run in study.runs.items()
+                if member.benchmark == benchmark
+            ]
+            if len(sides) > 1:
+                comparisons[benchmark] = self._compared(sides, margin, None)["comparisons"]
+        return table | {"comparisons": comparisons, "notes": [*self._unstarted, *table["notes"]]}
 
     def compare(self, margin: float | None = None, prices: Prices | None = None) -> Json:
+        if len(self._groups) < 2 and self._unstarted:
+            raise BadInput(self._unstarted[0])
         if len(self._groups) < 2:
             raise BadInput("Name two or more runs or series. `rig ls` lists them.")
         names = [group[0].profile.name for group in self._groups]
@@ -120,22 +182,32 @@ class Runs:
             )
             for name, group in zip(names, self._groups, strict=True)
         ]
+        found = self._compared(sides, margin, prices)
+        return found | {"notes": [*self._unstarted, *found["notes"]]}
+
+    def _compared(self, sides: Sequence[Side], margin: float | None, prices: Prices | None) -> Json:
         telemetry = {path: Telemetry(samples) for path, samples in self.samples.items()}
-        found = compare(
+        return compare(
             sides, telemetry, self.conversations, margin or self._margin, prices or Prices(), self._unreadable
         )
-        return found | {"notes": [*self._unstarted, *found["notes"]]}
 
     def write_report(self, target: Path, margin: float | None = None, prices: Prices | None = None) -> None:
         from rig.report.document import Report
 
         comparison, refusal = None, None
         try:
-            comparison = self.compare(margin, prices) if len(self._groups) > 1 else None
+            comparison = self.compare(margin, prices) if len(self._groups) > 1 and not self.is_study else None
         except BadInput as error:  # each run can still be shown
             refusal = str(error)
         report = Report(
-            self.runs, self.summaries, self.samples, self.conversations, comparison, refusal, self._comparison_folder
+            self.runs,
+            self.summaries,
+            self.samples,
+            self.conversations,
+            comparison,
+            refusal,
+            self._comparison_folder,
+            self.result(margin)[0] if self.is_study else None,
         )
         with replacing(target) as draft, draft.open("w", encoding="utf-8", errors="backslashreplace") as file:
             file.writelines(report.markdown() if target.suffix.lower() == ".md" else report.html())

@@ -4,7 +4,7 @@ from rig.cli import options as o
 
 
 def command(
-    run: o.RunName,
+    run: o.LatestRun = None,
     tasks: o.Tasks = None,
     limit: o.Limit = None,
     trials: o.Trials = None,
@@ -16,6 +16,7 @@ def command(
     cluster: o.Cluster = None,
     no_preflight: o.NoPreflight = False,
     wait: o.Wait = False,
+    notify: o.Notify = None,
     as_json: o.AsJson = False,
 ) -> None:
     """Continue a run or a comparison from its journal, mid-conversation.
@@ -24,8 +25,10 @@ def command(
     """
     typed, began = o.typed(locals()), time.time()
     from rig.cli.deadline import parse_deadline
-    from rig.cli.study import play
-    from rig.runner.folders import StudyFolder
+    from rig.cli.study import notifying, play
+    from rig.runner.study_spec import resumed_study
+    from rig.store.comparison import latest
 
-    deadline = parse_deadline(until, budget, began)
-    play(StudyFolder.resumed(run, typed, weights, checked=not no_preflight), deadline, wait, cluster, as_json)
+    with notifying(notify) as tell:
+        deadline = parse_deadline(until, budget, began)
+        play(resumed_study(run or latest(), typed, weights, not no_preflight), deadline, wait, cluster, as_json, tell)

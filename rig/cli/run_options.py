@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Any, get_args
 from typer import Option
 
 from rig.cli import options as o
+from rig.schema.errors import BadInput
 
 if TYPE_CHECKING:
-    from rig.runner.spec import RunSpec
+    from rig.runner.study_spec import StudySpec
 
 Command = Callable[..., None]
 
@@ -20,8 +21,11 @@ Command = Callable[..., None]
 @dataclass(frozen=True)
 class RunArguments:
     profiles: o.Profiles = None
-    domain: o.Domain = None
-    suite: o.Suite = None
+    vary: o.Vary = None
+    baseline: o.Baseline = None
+    domains: o.Domains = None
+    suites: o.Suites = None
+    split: o.Split = None
     tools: o.Tools = None
     tasks: o.Tasks = None
     limit: o.Limit = None
@@ -45,6 +49,8 @@ class RunArguments:
     no_preflight: o.NoPreflight = False
     wait: o.Wait = False
     out: Annotated[o.Text, Option(metavar="RUN", help="The run's folder.  [default: runs/DATE-PROFILE-DOMAIN]")] = None
+    fresh: o.Fresh = False
+    notify: o.Notify = None
     as_json: o.AsJson = False
 
     def deadline(self) -> float | None:
@@ -53,11 +59,27 @@ class RunArguments:
 
         return parse_deadline(self.until, self.budget, now)
 
-    def specs(self) -> list["RunSpec"]:
-        from rig.runner.spec import load_agents, new_specs
+    @property
+    def benchmarks(self) -> list[dict[str, str]]:
+        return [*({"suite": each} for each in self.suites or ()), *({"domain": each} for each in self.domains or ())]
 
-        agents = load_agents(self.profiles or [], self.weights, self.like)
-        return new_specs(agents, o.typed(vars(self)), not self.no_preflight, self.until_decided)
+    def study(self) -> "StudySpec":
+        from rig.analysis.sequential import MARGIN
+        from rig.runner.baseline import resolve_baseline
+        from rig.runner.spec import load_agents
+        from rig.runner.study_spec import new_study
+        from rig.schema.run import Comparison
+
+        references = self.profiles or ([self.baseline] if self.baseline and self.vary else [])
+        if not references:
+            raise BadInput("Name a profile, like --profile smoke. `rig profiles` lists them.")
+        if self.like and not any(each.lower().endswith(".gguf") for each in [*references, self.baseline or ""]):
+            raise BadInput("--like lends its settings to a GGUF file. Name one with --profile FILE.gguf.")
+        agents = load_agents(references, self.weights, self.like, self.vary or ())
+        baseline, agents, earlier = resolve_baseline(self.baseline, agents, self.like)
+        margin = self.margin / 100 if self.margin else MARGIN
+        rules = Comparison(profiles=(), until_decided=self.until_decided, margin=margin, baseline=baseline)
+        return new_study(agents, self.benchmarks, o.typed(vars(self)), not self.no_preflight, rules, earlier)
 
 
 def takes_run_options(*hidden: str) -> Callable[[Command], Command]:

@@ -7,33 +7,28 @@ from rig.schema.errors import BadInput, choices
 
 
 def command(
-    run: o.RunName,
+    run: o.LatestRun = None,
     task: Annotated[o.Text, Option(metavar="ID", help="Print this task's conversations.")] = None,
     trial: Annotated[o.Number, Option(metavar="K", min=0, help="With --task: only this trial, counted from 0.")] = None,
     as_json: o.AsJson = False,
 ) -> None:
     """Print a run's score with its costs, even while it runs."""
     from rig.cli.output import present
-    from rig.store.comparison import ComparisonFolder
+    from rig.store.comparison import latest
     from rig.store.folder import RunFolder
 
-    if comparison := ComparisonFolder.find(run):
+    run = run or latest()
+    if task is None:
         from rig.cli.reading import Runs
+        from rig.store.comparison import find_runs
 
-        if task is not None:
-            raise BadInput(f"{run} is a comparison. Name one of its runs, like {comparison.started_runs()[0].path}.")
+        find_runs([run])  # a series is not one run
         document, lines = Runs([run]).result()
         return present(document, as_json, lines)
-    folder = RunFolder.find(run)
-    stored = folder.read()
-    if task is None:
-        from rig.analysis.summary import summarise
-        from rig.report.result import result_lines
-
-        return present(summarise(stored, folder.samples()), as_json, result_lines)
 
     from rig.report.conversation import conversation_document, conversation_lines
 
+    stored = (folder := RunFolder.find(run)).read()
     if task not in stored.tasks:
         raise BadInput(f"{stored.path} has no task '{task}'. {choices(task, stored.tasks, 8)}")
     episodes = [each for each in stored.episodes.values() if each.task == task and trial in (None, each.trial)]

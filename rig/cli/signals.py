@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from rig.cli.deadline import until
-from rig.cli.live import Display, display
+from rig.cli.live import Display, showing
 from rig.schema.errors import RigError
 
 T = TypeVar("T")
@@ -24,7 +24,9 @@ class DeadlineReached(RigError):
         super().__init__("The deadline came before the first episode could start. Allow more time.")
 
 
-def run_until_stopped(work: Callable[[Display], Coroutine[Any, Any, T]], deadline: float | None = None) -> T:
+def run_until_stopped(
+    work: Callable[[Display], Coroutine[Any, Any, T]], deadline: float | None = None, shown: Display | None = None
+) -> T:
     received: list[int] = []
 
     async def main(shown: Display) -> T:
@@ -43,7 +45,7 @@ def run_until_stopped(work: Callable[[Display], Coroutine[Any, Any, T]], deadlin
 
     gc.freeze()  # what the imports made is never garbage
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a closed SSH connection is no reason to lose the night
-    with display() as shown:
+    with showing(shown or Display()) as shown:
         try:
             return asyncio.run(main(shown))
         except asyncio.CancelledError:

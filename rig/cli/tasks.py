@@ -4,6 +4,7 @@ from typing import Annotated, Any
 import typer
 
 from rig.cli import options as o
+from rig.cli.repeats import Command
 from rig.schema.errors import BadInput, RigError
 from rig.schema.units import plural
 
@@ -14,7 +15,7 @@ Suites = Annotated[
 ]
 
 
-@command.command()
+@command.command(cls=Command)
 def check(suites: Suites = None, tools: o.Tools = None, as_json: o.AsJson = False) -> None:
     """Validate task files, and play their must_pass and must_fail examples."""
     import asyncio

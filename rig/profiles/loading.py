@@ -67,6 +67,17 @@ def _resolved(path: Path, children: list[Path], allowed: Set[str]) -> Json:
     if parent is None:
         return own
     inherited = _resolved(_find(parent, path.parent, path), [*children, path], allowed)
+    return _merged(inherited, own)
+
+
+def overlaid(base: Profile, own: Json, origin: str) -> Profile:
+    """As if a file in the working directory extended `base` with these keys."""
+    _refuse_secrets(validate(Profile, {**own, "name": ""}, origin), origin, set())
+    _anchor_paths(own, Path.cwd())
+    return validate(Profile, _merged(base.model_dump(exclude_unset=True), own), origin)
+
+
+def _merged(inherited: Json, own: Json) -> Json:
     merged = {key: value for key, value in inherited.items() if key not in _NOT_INHERITED}
     if "model" in own:  # these would go on naming the parent's weights
         merged = {key: value for key, value in merged.items() if key not in ("weights", "file", "revision", "convert")}
@@ -75,7 +86,7 @@ def _resolved(path: Path, children: list[Path], allowed: Set[str]) -> Json:
     return merged
 
 
-def _refuse_secrets(profile: Profile, path: Path, allowed: Set[str]) -> None:
+def _refuse_secrets(profile: Profile, path: Path | str, allowed: Set[str]) -> None:
     for key, found in (("args", secrets_in(profile.args, {})), ("env", secrets_in((), profile.env))):
         if found - allowed:
             raise BadInput(

@@ -73,6 +73,7 @@ class ExpectedLock:
 
 def expected_by_file(profile: Profile) -> ExpectedLock | None:
     command = ["rig", "pin", profile.source or profile.name]
+    command += [word for key, value in profile.varied.items() for word in ("--vary", f"{key}={value}")]
     command += ["--like", profile.like] if profile.like else []
     command += ["--weights", profile.weights] if profile.weights and profile.weights != profile.source else []
     remedy = f"Undo the change, or accept it and start a new series with: {shlex.join(command)}"

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 
 from rig.report import text
+from rig.report.progress import progress_lines, standing
 from rig.report.text import Row
 from rig.schema.episode import Outcome
 from rig.schema.record import Json
@@ -129,7 +130,7 @@ def comparison_lines(comparison: Json) -> Iterator[str]:
     header, rows = profile_table(comparison)
     if pins := pin_rows(comparison):
         yield from (*text.table(("pins that differ", *header[1:]), pins, left=len(header)), "")
-    yield from text.table(header, rows)
+    yield from (*text.table(header, rows), *reversed(list(progress_lines(comparison))))
     for pair in comparison["comparisons"]:
         yield from ("", f"{verdict_sentence(pair, comparison['margin'])}.", *text.labelled(pair_facts(pair)))
     yield from ("", *(f"- {note}" for note in comparison["notes"]))
@@ -150,7 +151,8 @@ def listing_lines(series: list[Json]) -> Iterator[str]:
                     f"{count} {outcome}" for outcome, count in run["outcomes"].items() if Outcome(outcome).is_open
                 ),
                 "<- cite this" if run["run"] == each["cite"] else "superseded" if run["superseded_by"] else "",
+                "" if run["state"] == "complete" else standing(run),
             )
             for run in each["runs"]
         ]
-        yield from text.table(rows[0], rows[1:], left=6)
+        yield from text.listed(rows)

@@ -14,7 +14,7 @@ from markupsafe import Markup
 from rig.analysis.account import next_command
 from rig.analysis.compare import Conversations
 from rig.analysis.score import by_task
-from rig.report import charts, comparison, result, text
+from rig.report import charts, comparison, result, study, text
 from rig.report.run_section import RunSection
 from rig.schema.hardware import Sample
 from rig.schema.record import Json
@@ -34,9 +34,11 @@ class Report:
         compared: Json | None,
         refusal: str | None,
         comparison: str | None,
+        table: Json | None = None,
     ) -> None:
         self.compared, self.refusal, self._comparison_folder = compared, refusal, comparison
-        names = [run.profile.name for run in runs]
+        self.table = table  # a study's
+        names = [run.profile.name + (f" on {run.pins.benchmark.domain}" if table else "") for run in runs]
         names = names if len(set(names)) == len(names) else [run.path for run in runs]
         self.sections = [
             RunSection(*each, samples[each[1].path], conversations) for each in zip(names, runs, summaries, strict=True)
@@ -64,11 +66,13 @@ class Report:
     def _render(self, template: str, environment: jinja2.Environment, **extra: object) -> Iterator[str]:
         environment.undefined = jinja2.StrictUndefined
         environment.filters["data"] = _as_script_data
-        modules = {"text": text, "result": result, "comparison": comparison, "charts": charts}
+        modules = {"text": text, "result": result, "comparison": comparison, "charts": charts, "study": study}
         source = (_PAGE / template).read_text(encoding="utf-8")
         return environment.from_string(source).generate(report=self, **modules, **extra)
 
     def headline(self) -> str:
+        if self.table:
+            return study.headline(self.table)
         if not self.compared:
             return self.sections[0].name if len(self.sections) == 1 else f"{len(self.sections)} runs"
         if len(self.compared["profiles"]) == 2:
@@ -94,6 +98,8 @@ class Report:
 
     def next_command(self) -> tuple[str, str]:
         runs = [section.run for section in self.sections]
+        if self.table and self.table["state"] != "complete":
+            return shlex.join(["rig", "resume", self.table["run"]]), "plays what the study has left"
         if len(runs) == 1:
             return next_command(runs[0])
         if self.compared and any(pair["verdict"] == "undecided" for pair in self.compared["comparisons"]):
@@ -114,6 +120,8 @@ class Report:
     def grid(self) -> list[tuple[str, list[tuple[int, int]]]]:
         """For each task, hardest first: each run's passes and scored trials."""
         played = [by_task(section.run.episodes.values()) for section in self.sections]
+        if len({section.run.pins.benchmark.domain for section in self.sections}) > 1:
+            return []  # a task's id means another task in each
         tasks = dict.fromkeys(task for own in played for task in own)
         rows = [
             (task, [(sum(each.passed for each in own.get(task, ())), len(own.get(task, ()))) for own in played])

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from rig.report import text
+from rig.report.progress import standing
 from rig.report.text import Row
 from rig.schema.record import Json
 
@@ -14,7 +15,8 @@ def title(summary: Json) -> str:
     benchmark = summary["pins"]["benchmark"]
     retrieval = f" with {benchmark['retrieval']} retrieval" if benchmark["retrieval"] else ""
     source = "" if benchmark["source"] == benchmark["domain"] else f" ({benchmark['source']})"
-    return f"{summary['profile']} on {benchmark['domain']}{retrieval}{source}, series {summary['series']}"
+    split = f", split {benchmark['split']}" if benchmark["split"] else ""
+    return f"{summary['profile']} on {benchmark['domain']}{split}{retrieval}{source}, series {summary['series']}"
 
 
 def headline(summary: Json) -> str:
@@ -129,6 +131,6 @@ def result_lines(summary: Json) -> list[str]:
     lines = [*text.table(EPISODE_HEADER, rows, left=2), ""] if rows else []
     for way, groups in summary["groups"].items():
         lines += [*text.table((way, *GROUP_HEADER), group_rows(groups)), ""]
-    facts = [*score_facts(summary), *cost_facts(summary), ("run", summary["run"])]
+    facts = [*score_facts(summary), *cost_facts(summary), ("run", summary["run"]), ("state", standing(summary))]
     notes = [f"- {note}" for note in summary["notes"]]
     return [*lines, title(summary), *text.labelled(facts), *([""] if notes else []), *notes]

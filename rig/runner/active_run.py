@@ -1,6 +1,5 @@
 """One run while it is being played: its journal, its pins and its time limits."""
 
-import sys
 from collections.abc import Hashable, Sequence
 from contextlib import ExitStack
 from datetime import UTC, datetime
@@ -10,6 +9,7 @@ from typing import Protocol
 
 from rig import __version__
 from rig.analysis.limits import TimeLimits, has_work
+from rig.analysis.study import StoredStudy
 from rig.analysis.summary import role_total
 from rig.profiles.locks import ExpectedLock, expected_by_file, keep_first_lock, refuse_changed_pins
 from rig.runner.context import RunContext
@@ -25,6 +25,7 @@ from rig.schema.run import Manifest, Run
 from rig.servers.stream import Stream
 from rig.store.folder import Journal, RunFolder
 from rig.system.clock import now
+from rig.system.notifying import own_command
 
 
 class Display(Protocol):
@@ -32,8 +33,14 @@ class Display(Protocol):
 
     def streaming(self, key: Key, role: str, stream: Stream) -> None: ...
 
+    def planned(self, outlook: Json | None) -> None:
+        """The tasks are chosen, and nothing is loaded yet."""
+
     def playing(self) -> None:
         """An episode is about to start."""
+
+    def round_ended(self, study: StoredStudy) -> None:
+        """Every profile has played another block of episodes."""
 
 
 class ActiveRun:
@@ -42,6 +49,7 @@ class ActiveRun:
     def __init__(self, spec: RunSpec, folder: RunFolder, display: Display, is_probe: bool = False) -> None:
         self.spec, self.folder, self._display, self._is_probe = spec, folder, display, is_probe
         self.name, self.concurrency, self.is_admitted = spec.agent.name, spec.options.concurrency, False
+        self.stage = spec.options.stage
         self._created = datetime.now(UTC).isoformat(timespec="microseconds")  # so that runs are listed as named
         self._files = ExitStack()
         self._journal: Journal | None = None
@@ -57,6 +65,10 @@ class ActiveRun:
     @property
     def stored(self) -> Run | None:
         return self._journal.run if self._journal else None
+
+    @property
+    def trials(self) -> int:
+        return min(self.plan.trials, self.spec.most_trials or self.plan.trials)
 
     @cached_property
     def context(self) -> RunContext:
@@ -84,7 +96,7 @@ class ActiveRun:
         return (self.stored and self.stored.episodes.get(key)) or Episode(*key)
 
     def is_due(self, key: Key) -> bool:
-        return has_work(self.episode(key), self.spec.task_timeout)
+        return key[1] < self.trials and has_work(self.episode(key), self.spec.task_timeout)
 
     def hardware(self, key: Key) -> Json | None:
         machine = self.stored and self.stored.machine_of(self.episode(key))
@@ -118,10 +130,8 @@ class ActiveRun:
         pinned = journal.run.manifest.pins
         refuse_changed_pins(pinned.identity(), result.pins.as_known_to(pinned).identity())
         journal.restart_damaged(now())
-        self.extend(
-            self.plan.tasks[:1] if self._is_probe else self.plan.tasks, 1 if self._is_probe else self.plan.trials
-        )
-        self.record(result.started.model_copy(update={"deadline": deadline, "command": ("rig", *sys.argv[1:])}))
+        self.extend(self.plan.tasks[:1] if self._is_probe else self.plan.tasks, 1 if self._is_probe else self.trials)
+        self.record(result.started.model_copy(update={"deadline": deadline, "command": own_command()}))
         self._workers[worker], self.is_admitted = self._limits_on(result.started, journal.run), True
 
     def extend(self, tasks: Sequence[Task], trials: int) -> None:
@@ -156,7 +166,7 @@ class ActiveRun:
         manifest = Manifest(
             rig=__version__,
             created=self._created,
-            command=("rig", *sys.argv[1:]),
+            command=own_command(),
             profiles=self.spec.profiles,
             options=self.spec.options,
             pins=result.pins,

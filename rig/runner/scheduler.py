@@ -29,6 +29,7 @@ class Schedulable(Protocol):
 
     name: str  # its profile's
     concurrency: int
+    stage: int  # every episode of an earlier stage is played first
 
     @property
     def benchmark(self) -> Hashable:
@@ -66,7 +67,7 @@ class _State(Generic[R]):
     failed: dict[R, RigError] = field(default_factory=dict)
     server_errors: Counter[R] = field(default_factory=Counter)
     hardware: dict[R, Json] = field(default_factory=dict)
-    load_seconds: dict[R, float] = field(default_factory=dict)
+    load_seconds: dict[str, float] = field(default_factory=dict)
     loading: float = 0
     playing: float = 0
     # The block: its episodes, the runs that have yet to finish it, and what the first of those has yet to start.
@@ -75,14 +76,17 @@ class _State(Generic[R]):
     turns: deque[R] = field(default_factory=deque)
     to_start: deque[Key] = field(default_factory=deque)
     is_leading: bool = False
+    taken: int = 0  # by the leader, counting those that have left the block
     turn_began: float = 0
 
 
 class _Entry(NamedTuple):
     """Stopped episodes come first. Then trial by trial: every task has its turn, and then the timeouts continue."""
 
+    stage: int
     rank: float
     is_timeout: bool
+    share: float  # of its benchmark's tasks that come before it, so that a stage's benchmarks advance together
     place: int
     benchmark: Hashable
     key: Key
@@ -94,22 +98,26 @@ class Scheduler(Generic[R]):
         runs: Sequence[R],
         now: Callable[[], float],
         deadline: float | None = None,
-        undecided: Callable[[Sequence[R]], Sequence[R]] = lambda runs: runs,
+        undecided: Callable[[Sequence[R]], Sequence[R]] | None = None,
     ) -> None:
-        """`undecided` picks the runs that more episodes could still tell something about."""
-        self._now, self._deadline, self._undecided = now, deadline, undecided
+        """`undecided` picks the runs that more episodes could tell something about. It is asked after each block."""
+        self._now, self._deadline, self._undecided = now, deadline, undecided or (lambda runs: runs)
         self.failures: dict[R, RigError] = {}
-        self._contenders = undecided(runs)
+        self._contenders = self._undecided(runs)
         self.active = [run for run in self._contenders if any(map(run.is_due, run.keys))]
         self._states: dict[Hashable, _State[R]] = {}
         self._queue: list[_Entry] = []
-        self._places: dict[tuple[Hashable, str], int] = {}
+        self._places: dict[tuple[Hashable, str], tuple[float, int]] = {}
         for run in {run.benchmark: run for run in self.active}.values():
+            tasks = dict.fromkeys(task for task, _ in run.keys)
+            for before, task in enumerate(tasks):
+                self._places[run.benchmark, task] = before / len(tasks), len(self._places)
             self._enqueue(run.benchmark, run.keys)
 
     def add(self, worker: Hashable) -> None:
-        """The run that is furthest behind is loaded last. So it leads, and completes pairs before new ones begin."""
-        self._states[worker] = _State(sorted(self.active, key=lambda run: -sum(map(run.is_due, run.keys))))
+        """The profile that is furthest behind is loaded last. So it leads, and completes pairs before new ones."""
+        due = Counter(run.name for run in self.active for key in run.keys if run.is_due(key))
+        self._states[worker] = _State(sorted(self.active, key=lambda run: -due[run.name]))
 
     @property
     def is_finished(self) -> bool:
@@ -139,8 +147,9 @@ class Scheduler(Generic[R]):
     def loaded(self, job: Job[R], seconds: float, hardware: Json) -> None:
         """`seconds` is what a change to this run costs."""
         state = self._end(job)
-        state.loaded, state.turn_began = job.run, self._now()
-        state.load_seconds[job.run], state.hardware[job.run] = seconds, hardware
+        if not state.loaded or state.loaded.name != job.run.name:  # a change of benchmark alone loads nothing
+            state.load_seconds[job.run.name] = seconds
+        state.loaded, state.turn_began, state.hardware[job.run] = job.run, self._now(), hardware
         state.loading += seconds
 
     def done(self, job: Job[R]) -> None:
@@ -197,7 +206,7 @@ class Scheduler(Generic[R]):
         """Of the episodes that have been played, only timeouts come round again. Errors wait for `rig resume`."""
         runs = self._runs_of(benchmark)
         for key in keys:
-            place = self._places.setdefault((benchmark, key[0]), len(self._places))
+            share, place = self._places[benchmark, key[0]]
             due = [run.episode(key) for run in runs if run.is_due(key)]
             timeouts = [episode.outcome is Outcome.TIMEOUT for episode in due]
             if any(timeouts) if only_timeouts else timeouts:
@@ -206,7 +215,7 @@ class Scheduler(Generic[R]):
                 # A verdict waits for its timeouts. A lone run gains more from fresh episodes than from a third try.
                 is_last = is_timeout and len(runs) == 1 and bool(due[0].limit and due[0].limit.final)
                 rank = -1 if is_begun else math.inf if is_last else key[1]
-                insort(self._queue, _Entry(rank, is_timeout, place, benchmark, key))
+                insort(self._queue, _Entry(runs[0].stage, rank, is_timeout, share, place, benchmark, key))
 
     def _first_for(self, state: _State[R], benchmark: Hashable | None = None) -> _Entry | None:
         entries = (entry for entry in self._queue if benchmark in (None, entry.benchmark))
@@ -228,7 +237,7 @@ class Scheduler(Generic[R]):
         if entry := self._first_for(state):
             runs = self._runs_of(entry.benchmark)
             state.turns = deque(sorted(runs, key=lambda run: not (state.loaded and run.name == state.loaded.name)))
-            state.benchmark, state.is_leading, state.turn_began = entry.benchmark, True, self._now()
+            state.benchmark, state.is_leading, state.turn_began, state.taken = entry.benchmark, True, self._now(), 0
         return entry is not None
 
     def _has_episode(self, state: _State[R], run: R) -> bool:
@@ -238,20 +247,24 @@ class Scheduler(Generic[R]):
                 break
             self._queue.remove(entry)
             state.block.append(entry.key)
+            state.taken += 1
             state.to_start.extend(filter(run.is_due, [entry.key]))
         return run in self.active and bool(state.to_start)
 
     def _is_long_enough(self, state: _State[R]) -> bool:
         leader, *followers = state.turns
-        if not followers:  # it may be catching up with a run that has played everything
-            return leader not in self._undecided(self._contenders)
+        fills_slots = state.taken >= max(1, EPISODES_PER_SLOT * (leader.concurrency - 1))
+        if not followers:
+            first = self._first_for(state)
+            if fills_slots and first and first.benchmark != leader.benchmark:
+                return True
+            return leader not in self._undecided(self._contenders)  # it may be catching up with a finished run
         if len(state.block) < leader.concurrency:
             return False
-        led, loads = self._now() - state.turn_began, sum(state.load_seconds.get(run, 0) for run in followers)
+        led, loads = self._now() - state.turn_began, sum(state.load_seconds.get(run.name, 0) for run in followers)
         playing = state.playing + led * (1 + FOLLOWER_PACE * len(followers))
         one_more = led / len(state.block)
         to_finish_pairs = one_more + loads + DEADLINE_ROOM * (led + one_more) * len(followers)
-        fills_slots = len(state.block) >= EPISODES_PER_SLOT * (leader.concurrency - 1)
         return (
             (fills_slots and playing >= PLAY_PER_LOAD * (state.loading + loads))
             or (self._deadline is not None and self._deadline - self._now() < to_finish_pairs)

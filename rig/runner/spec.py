@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rig.profiles.loading import load_profile, profile_exists
+from rig.profiles.varying import variants, varied
 from rig.schema.chat import Role
 from rig.schema.errors import BadInput
 from rig.schema.pins import Benchmark
@@ -21,7 +22,6 @@ from rig.suites.opening import open_suite
 from rig.system.files import validate
 from rig.system.places import named, user_path
 
-DECIDING_TRIALS = 4
 MIN_SUITE_SECONDS = 10  # that a tool may take, however short the stall timeout
 
 
@@ -30,6 +30,7 @@ class RunSpec:
     profiles: dict[Role, Profile]
     options: RunOptions
     checked: bool = True  # by preflight
+    most_trials: int | None = None  # where further ones could add no pair
 
     @property
     def agent(self) -> Profile:
@@ -57,17 +58,12 @@ def load_with_weights(reference: str, weights: str | None = None, like: str | No
     return profile.model_copy(update={"weights": str(user_path(weights))}) if weights else profile
 
 
-def load_agents(references: Sequence[str], weights: str | None, like: str | None) -> list[Profile]:
+def load_agents(
+    references: Sequence[str], weights: str | None, like: str | None, vary: Sequence[str] = ()
+) -> list[Profile]:
     if weights and len(references) > 1:
-        raise BadInput(
-            "--weights applies to a single profile. To compare files, give each as a --profile, with --like P."
-        )
-    if like and not any(map(is_gguf, references)):
-        raise BadInput("--like gives a profile's settings to a GGUF file. Name one with --profile FILE.gguf.")
-    agents = [load_with_weights(reference, weights, like) for reference in references]
-    if len({agent.name for agent in agents}) < len(agents):
-        raise BadInput("Two of the profiles have the same name. Give each --profile once, and each file its own name.")
-    return agents
+        raise BadInput("--weights is one profile's. To compare files, give each as a --profile, with --like P.")
+    return [each for reference in references for each in variants(load_with_weights(reference, weights, like), vary)]
 
 
 def new_spec(agent: Profile, typed: Json, checked: bool = True, defaults: RunOptions | None = None) -> RunSpec:
@@ -77,10 +73,12 @@ def new_spec(agent: Profile, typed: Json, checked: bool = True, defaults: RunOpt
         raise BadInput("Give either --domain or --suite, not both.")
     if options.suite and (typed.get("user") or typed.get("judge")):
         raise BadInput("Trace-graded suites have no simulator or judge. Leave out --user and --judge.")
+    if options.suite and typed.get("split"):
+        raise BadInput("--split chooses among a tau2 domain's tasks. Leave it out, or name a --domain.")
 
     def other(reference: str) -> Profile:
         profile = load_with_weights(reference)
-        return agent if profile.source == agent.source else profile  # which keeps --weights
+        return agent if profile.source == agent.source and not agent.varied else profile  # which keeps --weights
 
     profiles: dict[Role, Profile] = {"agent": agent}
     if not options.suite:
@@ -88,14 +86,6 @@ def new_spec(agent: Profile, typed: Json, checked: bool = True, defaults: RunOpt
         if options.judge and options.judge != "none":
             profiles["judge"] = other(options.judge)
     return RunSpec(profiles, options, checked)
-
-
-def new_specs(agents: Sequence[Profile], typed: Json, checked: bool, until_decided: bool) -> list[RunSpec]:
-    """Profiles that are compared all take the first one's defaults, so that they play the same episodes."""
-    if until_decided and len(agents) < 2:
-        raise BadInput("--until-decided compares profiles. Give --profile twice.")
-    defaults = agents[0].run.model_copy(update={"trials": DECIDING_TRIALS} if until_decided else {})
-    return [new_spec(agent, typed, checked, defaults) for agent in agents]
 
 
 def stored_options(run: Run, benchmark: Benchmark) -> RunOptions:
@@ -108,38 +98,35 @@ def stored_options(run: Run, benchmark: Benchmark) -> RunOptions:
     return relocated(run.manifest.options.model_copy(update={} if run.manifest.is_imported and is_own else source), run)
 
 
-def resumed_spec(
-    run: Run, typed: Json, weights: str | None, checked: bool, agent: Profile | None = None, is_compared: bool = False
-) -> RunSpec:
-    """Profiles are read again, so that a server may move and a changed setting is noticed.
-
-    `weights` are the agent's. In a comparison they are a folder, in which each file that has gone is looked for.
-    `agent` takes the place of the run's own, for a profile of the same comparison that never started.
-    """
+def resumed_spec(run: Run, typed: Json, weights: str | None, checked: bool, is_compared: bool) -> RunSpec:
+    """`weights` are the agent's. In a study they are a folder, in which each file that has gone is looked for."""
     last = run.starts[-1] if run.starts else None
     carried = last.model_dump(include={"task_timeout", "stall_timeout"}) if last else {}
     options = with_typed(stored_options(run, run.manifest.pins.benchmark).model_copy(update=carried), typed)
-
     if run.manifest.is_imported:
         raise BadInput(f"{run.path} was imported, so rig has no profile to continue it with. Start one with `rig run`.")
-
-    def again(stored: Profile) -> Profile:
-        is_agent, stored = stored.source == run.profile.source, relocated(stored, run)
-        source = stored.source or ""  # a GGUF file's settings are only in the manifest
-        found = load_profile(source, stored) if not is_gguf(source) and profile_exists(source) else stored
-        where = stored.weights if stored.weights and Path(stored.weights).exists() else None
-        if weights and is_agent and not is_compared:
-            where = str(user_path(weights))
-        elif weights and stored.weights and not where:
-            where = found_in(user_path(weights), stored.weights)
-        return found.model_copy(update={"weights": where}) if where else found
-
-    swapped: list[Role] = [] if agent is None else ["agent"] if options.user else ["agent", "user"]
-    profiles = {
-        role: again(agent) if agent and role in swapped else again(each).resumed()
-        for role, each in run.manifest.profiles.items()
-    }
+    profiles = {}
+    for role, stored in run.manifest.profiles.items():
+        profile = reloaded(stored, run, weights)
+        if weights and not is_compared and stored.source == run.profile.source:
+            profile = profile.model_copy(update={"weights": str(user_path(weights))})
+        profiles[role] = profile.resumed()
     return RunSpec(profiles, options, checked and not (last and last.preflight is None))
+
+
+def reloaded(stored: Profile, run: Run, folder: str | None) -> Profile:
+    """Its file is read again, so that a server may move and a changed setting is noticed."""
+    stored = relocated(stored, run)
+    source = stored.source or ""  # a GGUF file's settings are only in the manifest
+    found = (
+        varied(load_profile(source, stored), stored.varied)
+        if not is_gguf(source) and profile_exists(source)
+        else stored
+    )
+    where = stored.weights
+    if where and not Path(where).exists():
+        where = found_in(user_path(folder), where) if folder and user_path(folder).is_dir() else None
+    return found.model_copy(update={"weights": where}) if where else found
 
 
 def with_typed(defaults: RunOptions, typed: Json) -> RunOptions:

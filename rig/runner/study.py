@@ -4,34 +4,46 @@ import asyncio
 import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, redirect_stdout
+from pathlib import Path
 
 from rig.profiles.locks import refuse_changed_pins
 from rig.runner.active_run import ActiveRun, Display
 from rig.runner.context import RunContext
-from rig.runner.folders import StudyFolder, occupying
+from rig.runner.folders import occupying
 from rig.runner.order import TaskPlan, choose_tasks
 from rig.runner.scheduler import Job, Scheduler
 from rig.runner.spec import RunSpec
+from rig.runner.study_spec import StudySpec
 from rig.runner.worker import LocalWorker, Worker, WorkerLost
 from rig.schema.errors import BadInput, RigError
 from rig.servers.preflight import check_disk
+from rig.store.folder import RunFolder
 from rig.suites.base import Suite
 from rig.system.clock import now
+from rig.system.progress import logging_to
 from rig.system.tasks import task_group
 
 
 class Study:
-    def __init__(self, folder: StudyFolder, deadline: float | None, wait: bool, cluster: str | None) -> None:
-        self._folder, self._deadline, self._wait, self._cluster = folder, deadline, wait, cluster
+    def __init__(self, spec: StudySpec, deadline: float | None, wait: bool, cluster: str | None) -> None:
+        self._spec, self._deadline, self._wait, self._cluster = spec, deadline, wait, cluster
         self.runs: list[ActiveRun] = []
         self._scheduler: Scheduler[ActiveRun] = Scheduler([], now)
 
     async def run(self, display: Display) -> None:
         """Plays every run as far as it will go. If any failed, that is raised at the end."""
-        self.runs = [ActiveRun(spec, folder, display) for spec, folder in self._folder.members]
+        self._members = {
+            member: ActiveRun(self._spec.specs[member], folder, display)
+            for member, folder in self._spec.folders.items()
+        }
+        self.runs = list(self._members.values())
         self._display, self._job_ended = display, asyncio.Event()
-        async with self._folder.holding(), opened(self.runs, self._wait):
-            self._scheduler = Scheduler(self.runs, now, self._deadline, self._undecided)
+        async with opened(self._spec.path, self.runs, self._wait):
+            episodes = {member: len(run.plan.tasks) * run.trials for member, run in self._members.items()}
+            display.planned(self._spec.outlook(episodes))
+            self._scheduler = Scheduler(
+                self.runs, now, self._deadline, None if self._spec.is_one_run else self._undecided
+            )
             async with self._workers([run.context for run in self._scheduler.active]) as workers:
                 for worker in workers:
                     self._scheduler.add(worker)
@@ -48,7 +60,9 @@ class Study:
         if len(self.runs) == 1 or not failures:
             return next(iter(failures.values()), None)
         kind = BadInput if all(isinstance(error, BadInput) for error in failures.values()) else RigError
-        return kind("\n".join(f"'{run.name}' did not finish. {error}" for run, error in failures.items()))
+        return kind(
+            "\n".join(dict.fromkeys(f"'{run.name}' did not finish. {error}" for run, error in failures.items()))
+        )
 
     async def _work(self, worker: Worker) -> None:
         """The main loop. A worker has one for each episode that it plays at once."""
@@ -58,7 +72,7 @@ class Study:
             try:
                 if episode is None:
                     result = await worker.load(run.context)
-                    self._folder.write_rules()
+                    self._spec.write_rules()
                     run.admit(worker, result, self._deadline)
                     scheduler.loaded(job, result.started.switch_seconds, result.started.machine.kind())
                 else:
@@ -80,8 +94,10 @@ class Study:
         return job
 
     def _undecided(self, runs: Sequence[ActiveRun]) -> list[ActiveRun]:
-        paths = {each.path for each in self._folder.undecided([run.stored for run in runs if run.stored])}
-        return [run for run in runs if not run.stored or run.stored.path in paths]
+        stored = self._spec.stored({member: run.stored for member, run in self._members.items() if run.stored})
+        self._display.round_ended(stored)
+        needed = {self._members[member] for member in stored.needed(self.runs[0].spec.task_timeout)}
+        return [run for run in runs if run in needed]
 
     @asynccontextmanager
     async def _workers(self, contexts: Sequence[RunContext]) -> AsyncIterator[list[Worker]]:
@@ -99,11 +115,13 @@ class Study:
 
 
 @asynccontextmanager
-async def opened(runs: Sequence[ActiveRun], wait: bool) -> AsyncIterator[None]:
+async def opened(home: Path, runs: Sequence[ActiveRun], wait: bool) -> AsyncIterator[None]:
     """The folders held, the suites open, and the tasks chosen: the cheapest checks, before any download."""
     async with AsyncExitStack() as stack:
+        for folder in dict.fromkeys([RunFolder(home), *(run.folder for run in runs)]):
+            await stack.enter_async_context(occupying(folder, wait))
+        stack.enter_context(logging_to(RunFolder(home).log("rig")))
         for run in runs:
-            await stack.enter_async_context(occupying(run.folder, wait))
             stack.enter_context(run.open())
         for options in dict.fromkeys(run.spec.options for run in runs):
             compared = [run for run in runs if run.spec.options == options]
@@ -120,6 +138,7 @@ async def _plan(suite: Suite, spec: RunSpec, runs: Sequence[ActiveRun]) -> TaskP
     """What the options ask for, after all that the runs had planned before."""
     task_ids = [task.id for task in choose_tasks(suite.catalogue, spec.options)]
     trials = spec.options.trials or suite.default_trials
+    trials = max(min(trials, run.spec.most_trials or trials) for run in runs)
     for stored in filter(None, (run.stored for run in runs)):
         if stored.has_other_grader:
             raise BadInput(

@@ -113,6 +113,7 @@ class LocalWorker:
             server_commands={spec.profiles[role].name: each.command for role, each in servers.items() if each.command},
             effective={role: lock.effective for role, lock in locks.items()},
             swaps=any(server.api.swaps for server in servers.values()),
+            weights_bytes=servers["agent"].weights_bytes,
             load_seconds=time.monotonic() - began,
             preflight=self._preflights.get(context),
             task_timeout=spec.options.task_timeout,

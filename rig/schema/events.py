@@ -28,6 +28,7 @@ class ServersStarted(Record):
     machine: Machine
     server_commands: dict[str, tuple[str, ...]] = {}
     effective: dict[Role, ServerInfo] = {}  # with any facts that the rig which began the run did not pin
+    weights_bytes: int | None = None  # the agent's
     load_seconds: float
     swaps: bool = False  # an attached server loads its models on demand, so a change of profile costs a load
     preflight: Preflight | None

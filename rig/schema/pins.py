@@ -72,6 +72,7 @@ class Benchmark(Record):
     engine_hash: str
     data_hash: str
     retrieval: str | None = None
+    split: str | None = None  # unless it is tau2's `base`
     caveats: tuple[str, ...] = ()
     writes: tuple[str, ...] | None = None  # the tools that change something
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import PurePath
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
@@ -21,7 +22,7 @@ from rig.schema.chat import ROLES, Role
 from rig.schema.record import Json, Record
 from rig.schema.units import parse_duration, parse_tokens
 
-_LABELS = ("name", "source", "like", "description", "note", "run")
+_LABELS = ("name", "source", "like", "varied", "description", "note", "run")
 _PLACES = ("binary", "url", "api_key_env", "weights", "file", "revision", "template", "devices")
 # What the first release hashed. Changing either list would change the series of every stored run.
 _FIRST_SETTINGS = (
@@ -89,6 +90,7 @@ class RunOptions(Record):
     tools: str | None = None
     tau2: str = "tau2-1.0.1"
     retrieval: str | None = None
+    split: str | None = "base"  # None is every task of the domain
     tasks: Annotated[tuple[str, ...], BeforeValidator(_task_ids), Field(min_length=1)] | None = None
     limit: PositiveInt | None = None
     trials: Annotated[int, Field(ge=1, le=1000)] | None = None
@@ -100,11 +102,25 @@ class RunOptions(Record):
     stall_timeout: Duration | None = None
     concurrency: PositiveInt = 1
 
+    @property
+    def benchmark(self) -> str:
+        return PurePath(self.domain or self.suite or "").stem
+
+    @property
+    def group(self) -> Literal["trace", "tau2"]:
+        return "trace" if self.suite else "tau2"
+
+    @property
+    def stage(self) -> int:
+        """Trace-graded tasks cost a fraction of tau2's, so a study plays them first."""
+        return int(self.group == "tau2")
+
 
 class Profile(Record):
     name: str
     source: str | None = None  # the name or path that found it
     like: str | None = None  # for weights without a profile: the one that lent its settings
+    varied: dict[str, str] = {}  # by --vary: the keys that differ from its source's, as they were typed
     description: str = ""
     note: str = ""  # printed under every result
 

@@ -34,6 +34,17 @@ def flattened(nested: Mapping[str, Any], path: str = "") -> Iterator[tuple[str, 
         yield from flattened(value, f"{path}{key}.") if isinstance(value, Mapping) else [(f"{path}{key}", value)]
 
 
+def nested(dotted: Mapping[str, Any]) -> Json:
+    """The reverse of `flattened`, for one level of tables."""
+    tables: Json = {}
+    for key, value in dotted.items():
+        table, _, name = key.partition(".")
+        tables[table] = (
+            {**(tables[table] if isinstance(tables.get(table), dict) else {}), name: value} if name else value
+        )
+    return tables
+
+
 def describe_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
     before, after = dict(flattened(old)), dict(flattened(new))
     changed = (key for key in before | after if before.get(key) != after.get(key))

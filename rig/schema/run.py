@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import NamedTuple
 
 from rig.schema.chat import Role
 from rig.schema.episode import Episode, Key, Outcome, Task
@@ -12,6 +13,7 @@ from rig.schema.hardware import Machine
 from rig.schema.pins import Pins
 from rig.schema.profile import Profile, RunOptions
 from rig.schema.record import Record
+from rig.schema.units import parse_duration
 
 DAMAGED = "a line of it in the journal is damaged or missing"  # the detail of such an episode, and why it restarts
 
@@ -56,14 +58,44 @@ def _unverified_servers(pins: Pins, profiles: Mapping[Role, Profile]) -> dict[Ro
     return {role: (each.name, each.url) for role, each in profiles.items() if role in locks and not locks[role].weights}
 
 
+class Member(NamedTuple):
+    """One run of a study."""
+
+    profile: str
+    benchmark: str
+
+
 class Comparison(Record):
-    """The rules of a comparison that `rig run` plays. Each profile's run is an ordinary one."""
+    """The rules of a study of several runs. Each of them is an ordinary run."""
 
     format: int = 1
     profiles: tuple[str, ...]
     until_decided: bool
     margin: float
-    agents: tuple[Profile, ...] = ()  # so that one whose server never came up can still be resumed
+    # These two let a run be started later, if its server never came up.
+    agents: tuple[Profile, ...] = ()
+    options: tuple[RunOptions, ...] = ()  # of each benchmark
+    baseline: str | None = None  # a profile's name
+    baseline_runs: tuple[str, ...] = ()  # if it is not played here: its runs, relative to the study's folder
+    shared_by: dict[str, int] = {}  # once a profile has been added: how many shared each earlier one's error rate
+
+    @property
+    def tested(self) -> list[str]:
+        """The profiles other than the baseline."""
+        return [name for name in self.profiles if self.baseline_runs or name != self.baseline]
+
+    @property
+    def benchmarks(self) -> tuple[str, ...]:
+        return tuple(each.benchmark for each in self.options) or ("",)  # the first release had one, and did not name it
+
+    @property
+    def members(self) -> list[Member]:
+        return [Member(profile, benchmark) for profile in self.profiles for benchmark in self.benchmarks]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it compares every profile with every other, on one benchmark."""
+        return not self.baseline and len(self.benchmarks) == 1
 
 
 @dataclass
@@ -97,6 +129,11 @@ class Run:
     @property
     def profile(self) -> Profile:
         return self.manifest.profiles["agent"]
+
+    @property
+    def task_timeout(self) -> float | None:
+        """As it was last given. A resume keeps it."""
+        return parse_duration(self.starts[-1].task_timeout) if self.starts and self.starts[-1].task_timeout else None
 
     def started(self) -> list[Episode]:
         return [episode for episode in self.episodes.values() if episode.outcome is not Outcome.NOT_RUN]

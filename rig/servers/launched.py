@@ -55,7 +55,7 @@ class LaunchedServer(Server):
     async def fetch(self) -> None:
         if self._child is None:  # a running server keeps the weights that it loaded
             await in_background(self.weights.fetch)
-            self.weight_hashes = await in_background(self.weights.hashes)
+            self.weight_hashes, self.weights_bytes = await in_background(self.weights.hashes), self.weights.size
 
     async def start(self, log_file: Path) -> None:
         self._log_file = log_file

@@ -32,6 +32,7 @@ class Server(ABC):
     api: Api
     effective = ServerInfo()
     weight_hashes: tuple[str, ...] | None = None
+    weights_bytes: int | None = None
     command: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()  # from its load
     pid: int | None = None

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
-from itertools import chain
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
@@ -57,14 +56,17 @@ class RunFolder:
         if (found := locate(reference)) and cls(found).holds_run:
             return cls(found)
         for path in _places(reference):
-            if inside := sorted(path.glob("*/manifest.json")):
+            if inside := sorted([*path.glob("*/manifest.json"), *path.glob("*/*/manifest.json")]):
                 raise BadInput(f"{path} holds several runs. Name one, like {inside[0].parent}.")
         names = [str(folder.path.relative_to(RUNS)) for folder in reversed(cls.all())]
         raise BadInput(f"There is no run at {reference}, or of that name under {RUNS}/. {choices(reference, names, 8)}")
 
     @classmethod
     def all(cls) -> list["RunFolder"]:
-        return [cls(path.parent) for path in sorted([*RUNS.glob("*/manifest.json"), *RUNS.glob("*/*/manifest.json")])]
+        return [
+            cls(path.parent)
+            for path in sorted(path for depth in (1, 2, 3) for path in RUNS.glob("*/" * depth + MANIFEST))
+        ]
 
     @property
     def holds_run(self) -> bool:
@@ -78,12 +80,18 @@ class RunFolder:
         return all(_LEFTOVER.fullmatch(path.name) or path.is_dir() for path in self.path.rglob("*"))
 
     @property
+    def is_probe(self) -> bool:
+        with suppress(RigError, OSError):
+            return self.manifest().probe
+        return False
+
+    @property
+    def last_written(self) -> float:
+        return (self._journal if self._journal.exists() else self._manifest).stat().st_mtime
+
+    @property
     def claim(self) -> Path:
         return self.path / ".claim"
-
-    def claims(self) -> Iterator[Path]:
-        """Its own, and those of the runs of a comparison in it."""
-        return chain(self.path.glob(".claim"), self.path.glob("*/.claim"))
 
     @property
     def report(self) -> Path:

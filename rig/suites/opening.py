@@ -14,11 +14,16 @@ from rig.suites.trace.suite import TraceSuite
 def open_suite(
     options: RunOptions, log: Path, timeout: float, rescoring: bool = False
 ) -> AbstractAsyncContextManager[Suite]:
-    """`patience` is how long a suite's own work may take before it counts as hung."""
+    """`timeout` is how long a suite's own work may take before it counts as hung."""
     if options.suite:
-        return nullcontext(TraceSuite(load(options.suite, options.tools)))
+        return nullcontext(trace_suite(options))
     if options.tools:
         raise BadInput("--tools goes with a file in the public tool-selection format. Name it with --suite PATH.")
     if options.domain:
         return open_tau2(options, log, timeout, lenient=rescoring)
     raise BadInput("Name what to run, like --domain airline or --suite tooltrap.")
+
+
+def trace_suite(options: RunOptions) -> TraceSuite:
+    assert options.suite
+    return TraceSuite(load(options.suite, options.tools))

@@ -6,7 +6,6 @@ import logging
 import os
 import re
 import shlex
-import sys
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import TextIO
 
 from rig.schema.errors import RigError
+from rig.system.notifying import own_command
 from rig.system.places import user_path
 
 log = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ def _pauses_until_held(file: TextIO, what: str, wait: bool) -> Iterator[float]:
         yield 0.5
     file.seek(0)
     file.truncate()
-    print(f"process {os.getpid()}: rig {shlex.join(sys.argv[1:])}", file=file, flush=True)
+    print(f"process {os.getpid()}: {shlex.join(own_command())}", file=file, flush=True)
 
 
 def machine_wide(name: str) -> Path:

@@ -30,7 +30,8 @@ def grading_options(run: Run, typed: Json) -> RunOptions:
         raise BadInput(
             f"{run.path} is a run of {grader.domain}. --tau2 re-scores a domain, and --suite a trace-graded suite."
         )
-    return with_typed(stored_options(run, grader), typed)
+    options = with_typed(stored_options(run, grader), typed)
+    return options.model_copy(update={"split": None}) if run.manifest.is_imported else options  # a file names no split
 
 
 async def rescore(folder: RunFolder, typed: Json, undo: bool, wait: bool) -> list[Json]:

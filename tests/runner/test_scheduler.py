@@ -23,6 +23,7 @@ class Run:
     trials: int = 2
     concurrency: int = 1
     benchmark: str = "airline"
+    stage: int = 0
     ends: object = lambda episode: Outcome.PASSED
     episodes: dict = field(default_factory=dict)
     kinds: dict = field(default_factory=dict)

@@ -5,15 +5,11 @@ import json
 import subprocess
 import sys
 from graphlib import TopologicalSorter
-from types import SimpleNamespace
 
 import grimp
 import pytest
 
-from rig.runner.folders import StudyFolder
 from rig.runner.replay import rebuild_requests
-from rig.runner.spec import load_agents, new_spec
-from rig.runner.study import Study
 from rig.store.folder import RunFolder
 from rig.suites.opening import open_suite
 from tests.runner.test_comparison import model, write_suite
@@ -99,20 +95,13 @@ def test_a_fixed_simulator_is_loaded_once(rig, tiny):
     assert (result.json["pairs"], loads) == (2, ["b", "customer", "a", "b", "a"])
 
 
-def test_a_change_of_benchmark_loads_nothing(rig, tiny, monkeypatch, caplog):
+def test_a_change_of_benchmark_loads_nothing(rig, tiny):
     tiny()
-    monkeypatch.chdir(rig.folder)
-    monkeypatch.setenv("RIG_CLAIMS", str(rig.folder))
-    caplog.set_level("INFO", "rig")
-    (agent,) = load_agents(["model"], None, None)
-    members = [
-        (new_spec(agent, {"suite": suite, "trials": 1}, checked=False), RunFolder(rig.folder / suite))
-        for suite in ("selection", "tooltrap")
-    ]
-    display = SimpleNamespace(**dict.fromkeys(["happened", "streaming", "playing"], lambda *_: None))
-    asyncio.run(Study(StudyFolder(rig.folder, members), None, False, None).run(display))
-    assert [len(folder.read().started()) for _, folder in members] == [1, 1]
-    assert sum(record.message.startswith("Loading") for record in caplog.records) == 1
+    write_suite(rig)
+    suites = "--suite", "selection", "--suite", "jobs.json", "--trials", "1"
+    result = rig("run", "--profile", "model", *suites, "--no-preflight", "--json")
+    assert [each["started"] for each in result.json["runs"]] == [1, 1]
+    assert sum(line.startswith("Loading") for line in result.err.splitlines()) == 1
 
 
 def test_every_stored_request_can_be_rebuilt(rig):

@@ -14,6 +14,7 @@ from pydantic_core import from_json
 from rig.schema.chat import Message, Request
 from rig.schema.episode import EpisodeOver, Outcome
 from rig.schema.errors import BadInput, RigError, choices
+from rig.schema.profile import RunOptions
 from rig.schema.record import Json, digest
 from rig.schema.units import duration
 from rig.suites.base import Ask, Note
@@ -33,8 +34,8 @@ def _explained(error: str) -> str:
 
 
 class Worker:
-    def __init__(self, source: Source, retrieval: str | None, log: Path, timeout: float) -> None:
-        self._source, self._retrieval, self._log, self._timeout = source, retrieval, log, timeout
+    def __init__(self, source: Source, options: RunOptions, log: Path, timeout: float) -> None:
+        self._source, self._options, self._log, self._timeout = source, options, log, timeout
         self._child: Child | None = None
         self._control: socket.socket | None = None
         self._starting = asyncio.Lock()
@@ -43,7 +44,8 @@ class Worker:
         """Load the domain, and return its summary."""
         await self.stop()
         source = self._source
-        settings = {"data": str(source.data), "domain": source.benchmark.domain, "retrieval": self._retrieval}
+        settings = {"data": str(source.data), "domain": source.benchmark.domain}
+        settings |= self._options.model_dump(include={"retrieval", "split"})
         settings["states"] = str(cache("states", digest(source.benchmark.identity())[:16]))
         # No keys, and a fixed order for sets. numpy's threads would not survive the fork.
         env = inherited() | {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "OPENBLAS_NUM_THREADS": "1"}

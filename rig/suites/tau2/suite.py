@@ -27,16 +27,16 @@ async def open_tau2(
 ) -> AsyncIterator["Tau2Suite"]:
     assert options.domain
     source = await resolve(options.tau2, options.domain)
-    worker = Worker(source, options.retrieval, log, timeout)
+    worker = Worker(source, options, log, timeout)
     try:
         summary = await worker.start()
         if options.retrieval and not summary["retrieval"]:
             raise BadInput(
                 f"Only banking_knowledge has retrieval variants. Leave out --retrieval for {options.domain}."
             )
-        benchmark = source.benchmark.model_copy(
-            update={"retrieval": summary["retrieval"], "writes": tuple(summary["writes"])}
-        )
+        split = None if options.split == "base" else options.split
+        found = {"retrieval": summary["retrieval"], "writes": tuple(summary["writes"]), "split": split}
+        benchmark = source.benchmark.model_copy(update=found)
         yield Tau2Suite(benchmark, [read_task(**task) for task in summary["tasks"]], worker, lenient)
     finally:
         await worker.stop()

@@ -19,7 +19,7 @@ class Refusal(Exception):
 
 
 class Domain:
-    def __init__(self, name: str, retrieval: str | None, states: Path) -> None:
+    def __init__(self, name: str, retrieval: str | None, split: str | None, states: Path) -> None:
         import tau2.evaluator.evaluator
         import tau2.orchestrator.orchestrator  # noqa: F401  (imported once, for every fork)
         from tau2.registry import registry
@@ -30,7 +30,12 @@ class Domain:
         self.retrieval = _offline_retrieval(retrieval or DEFAULT_RETRIEVAL) if name == BANKING else None
         if self.retrieval:
             seam.stop_retrieval_clock()
-        self.tasks = {task.id: task for task in registry.get_tasks_loader(name)(task_split_name="base")}
+        if split not in (None, "base"):
+            load_splits = registry.get_task_splits_loader(name)
+            splits = (load_splits and load_splits()) or ["base"]
+            if split not in splits:
+                raise Refusal("split", split, list(splits))
+        self.tasks = {task.id: task for task in registry.get_tasks_loader(name)(task_split_name=split)}
         self._build = registry.get_env_constructor(name)
         reuse.remember_tool_schemas()
         reuse.stock_databases(self._warm_up)

@@ -20,7 +20,7 @@ def serve() -> None:
     settings = json.loads(sys.argv[-1])
     try:
         seam.install(settings["data"])
-        domain = Domain(settings["domain"], settings["retrieval"], Path(settings["states"]))
+        domain = Domain(settings["domain"], settings["retrieval"], settings["split"], Path(settings["states"]))
     except Refusal as refusal:
         control.sendall(json.dumps({"refused": refusal.args}).encode() + b"\n")
         return

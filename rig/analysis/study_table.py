@@ -1,0 +1,61 @@
+"""A study's result: a row for each profile, with its verdict, scores, size and speed."""
+
+from collections.abc import Iterator, Mapping
+
+from rig.analysis.study import StoredStudy
+from rig.analysis.summary import role_total
+from rig.analysis.usage import peak
+from rig.schema.record import Json, digest
+from rig.schema.run import Run
+
+_SCORE = ("run", "pass_rate", "interval", "passed", "scored", "planned", "upper_bound")
+
+
+def study_table(study: StoredStudy, summaries: Mapping[str, Json]) -> Json:
+    """`summaries` are by each run's path."""
+    rows = [_row(name, runs, summaries) for name, runs in study.rows()]
+    results = study.test.results() if study.test else []
+    cleared = {each["profile"] for each in results if each["verdict"] == "no_worse"}
+    sizes = {row["profile"]: row["weights_bytes"] for row in rows[1:] if row["profile"] in cleared}
+    return {
+        "baseline": study.rules.baseline,
+        "margin": study.rules.margin,
+        "benchmarks": list(study.rules.benchmarks),
+        "against_baseline": results,
+        "smallest_no_worse": min(sizes, key=sizes.__getitem__) if sizes and None not in sizes.values() else None,
+        "profiles": rows,
+        "notes": list(_notes(study, summaries)),
+    }
+
+
+def _row(name: str, runs: Mapping[str, Run], summaries: Mapping[str, Json]) -> Json:
+    own = {benchmark: summaries[run.path] for benchmark, run in runs.items()}
+    agent = role_total((episode for run in runs.values() for episode in run.episodes.values()), "agent")
+    return {
+        "profile": name,
+        "scores": {benchmark: {key: summary[key] for key in _SCORE} for benchmark, summary in own.items()},
+        "weights_bytes": peak(start.weights_bytes for run in runs.values() for start in run.starts),
+        "peak_gpu_memory_bytes": peak(each["hardware"]["peak_gpu_memory_bytes"] for each in own.values()),
+        "peak_server_rss_bytes": peak(each["hardware"]["peak_server_rss_bytes"] for each in own.values()),
+        "decode_tps": agent.decode.per_second,
+        "prefill_tps": agent.prefill.per_second,
+    }
+
+
+def _notes(study: StoredStudy, summaries: Mapping[str, Json]) -> Iterator[str]:
+    """What a reader of the table must know. Each run's own notes say more."""
+    runs = [run for _, own in study.rows() for run in own.values()]
+    if len({digest(run.pins.user.identity()) for run in runs if run.pins.user}) > 1:
+        yield "The simulator changed with the agent, so a difference may be the simulator's. --user P holds one fixed."
+    if any(summaries[run.path]["upper_bound"] for run in runs):
+        yield "A score marked ≤ is an upper bound: some of its tasks have assertions that no judge checked."
+    if len({digest([start.machine.kind(), run.pins.concurrency]) for run in runs for start in run.starts}) > 1:
+        yield "The speeds come from different hardware or concurrency, and do not compare."
+    if study.rules.shared_by:
+        yield "Profiles were added later. Earlier verdicts stand, so the chance that any is wrong can be above 5%."
+    for run in runs:
+        summary, name = summaries[run.path], f"{run.profile.name} on {run.pins.benchmark.domain}"
+        if still_open := [f"{count} {outcome}" for outcome, count in run.outcomes.items() if count and outcome.is_open]:
+            yield f"{name} has episodes without a result: {', '.join(still_open)}."
+        if summary["marks"] or any(start.preflight and start.preflight.warnings for start in run.starts):
+            yield f"{name} has warnings. See them with: rig show {run.path}"

@@ -1,0 +1,194 @@
+"""What a study is to be: a run of every profile on every benchmark, from the command line or from its folder."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from rig.analysis.budget import Part
+from rig.analysis.study import StoredStudy, is_complete
+from rig.runner.order import choose_tasks
+from rig.runner.spec import RunSpec, new_spec, reloaded, resumed_spec
+from rig.schema.errors import BadInput
+from rig.schema.profile import Profile, RunOptions, is_greedy
+from rig.schema.record import Json
+from rig.schema.run import Comparison, Member, Run
+from rig.store.comparison import ComparisonFolder, find_runs
+from rig.store.folder import RunFolder
+from rig.store.moving import relocated
+
+DECIDING_TRIALS = 4
+_ONLY_FOR = {"domain": ("user", "judge", "tau2", "retrieval", "split"), "suite": ("tools",)}
+
+
+@dataclass(frozen=True)
+class StudySpec:
+    """One run has an ordinary run folder. Several have a folder with their rules, and their run folders in it."""
+
+    specs: Mapping[Member, RunSpec]
+    rules: Comparison
+    earlier: Mapping[str, Run] = field(default_factory=dict)  # the baseline's by benchmark, if it was played before
+    path: Path = Path()
+    has_work: bool = True
+
+    @property
+    def is_one_run(self) -> bool:
+        return len(self.specs) == 1 and not self.rules.baseline
+
+    @property
+    def folders(self) -> dict[Member, RunFolder]:
+        if self.is_one_run:
+            return dict.fromkeys(self.specs, RunFolder(self.path))
+        return ComparisonFolder(self.path).runs(self.rules)
+
+    def at(self, path: Path) -> "StudySpec":
+        runs = tuple(os.path.relpath(self.earlier[each].path, path) for each in self.rules.benchmarks if self.earlier)
+        return replace(self, path=path, rules=self.rules.model_copy(update={"baseline_runs": runs}))
+
+    def stored(self, runs: Mapping[Member, Run]) -> StoredStudy:
+        return StoredStudy(self.rules, runs, self.earlier)
+
+    def outlook(self, episodes: Mapping[Member, int]) -> Json | None:
+        """What so many episodes can decide against the baseline, if there is one."""
+        if not (baseline := self.rules.baseline):
+            return None
+        from rig.analysis.outlook import outlook
+
+        others, pairs = [name for name in self.rules.profiles if self.earlier or name != baseline], Counter[str]()
+        for options in self.rules.options:
+            name, earlier = options.benchmark, self.earlier.get(options.benchmark)
+            theirs = len(earlier.started()) if earlier else episodes[Member(baseline, name)]
+            pairs[options.group] += min(theirs, *(episodes[Member(other, name)] for other in others))
+        is_capped = any(spec.most_trials == 1 and is_greedy(spec.profiles) for spec in self.specs.values())
+        return outlook(pairs, len(others), self.rules.margin) | {"greedy": is_capped}
+
+    def outlook_by_deadline(self, parts: Sequence[Part], forecast: Json) -> Json | None:
+        """None unless the deadline cuts the plan short, and every run has a forecast."""
+        fitting = [each["episodes_by_deadline"] for each in forecast["profiles"]]
+        if len(parts) < len(self.specs) or not all(fitting) or forecast["nights"]["p50"] <= 1:
+            return None
+        episodes = {
+            Member(part.profile, part.benchmark): len(part.done) + int(fit["p50"])
+            for part, fit in zip(parts, fitting, strict=True)
+        }
+        return self.outlook(episodes)
+
+    def write_rules(self) -> None:
+        folder = ComparisonFolder(self.path)
+        if not self.is_one_run and not (folder.holds_comparison and folder.read() == self.rules):
+            folder.write(self.rules)
+
+
+def new_study(
+    agents: Sequence[Profile],
+    benchmarks: Sequence[Json],
+    typed: Json,
+    checked: bool,
+    rules: Comparison,
+    earlier: Mapping[str, Run],
+) -> StudySpec:
+    """`benchmarks` each have a domain or a suite. All profiles take the first one's defaults, and so the same tasks."""
+    if len({agent.name for agent in agents}) < len(agents):
+        raise BadInput("Two of the profiles have the same name. Give each --profile once, and each file its own name.")
+    if rules.until_decided and len(agents) + bool(earlier) < 2:
+        raise BadInput("--until-decided compares profiles. Give --profile twice, or a --baseline.")
+    if rules.baseline and len(agents) + bool(earlier) < 2:
+        raise BadInput(
+            "--baseline needs a profile to test against it. Name one with --profile, or make some with --vary."
+        )
+    defaults = agents[0].run.model_copy(update={"trials": DECIDING_TRIALS} if rules.until_decided else {})
+    benchmarks = benchmarks or [_benchmark_of(run) for run in earlier.values()]
+    kinds, specs = {kind for each in benchmarks for kind in each}, dict[Member, RunSpec]()
+    for benchmark in benchmarks or [{}]:
+        # An option that only the other kind of benchmark takes is meant for that.
+        foreign = [key for kind, keys in _ONLY_FOR.items() if kind in kinds - benchmark.keys() for key in keys]
+        own = {key: value for key, value in typed.items() if key not in foreign} | benchmark
+        name = new_spec(agents[0], own, checked, defaults).options.benchmark
+        if (agents[0].name, name) in specs:
+            raise BadInput(f"Two of the benchmarks are named '{name}'. Give each once, and each file its own name.")
+        like = _as_played(earlier, name) if earlier else defaults
+        specs |= {Member(agent.name, name): new_spec(agent, own, checked, like) for agent in agents}
+    options = {member.benchmark: spec.options for member, spec in specs.items()}
+    described = {
+        "profiles": tuple(each.name for each in agents),
+        "agents": tuple(agents),
+        "options": (*options.values(),),
+    }
+    rules = rules.model_copy(update=described)
+    earlier = {name: earlier[name] for name in options if earlier}
+    return _without_repeats(StudySpec({member: specs[member] for member in rules.members}, rules, earlier))
+
+
+def _benchmark_of(run: Run) -> Json:
+    return relocated(run.manifest.options, run).model_dump(include={"domain", "suite"}, exclude_none=True)
+
+
+def _as_played(earlier: Mapping[str, Run], benchmark: str) -> RunOptions:
+    """The options that pair a new run with an earlier one: its tasks, seeds and simulator."""
+    if benchmark not in earlier:
+        raise BadInput(f"The baseline has not played {benchmark}, only {', '.join(earlier)}. Leave that benchmark out.")
+    run = earlier[benchmark]
+    if not (tasks := tuple(dict.fromkeys(episode.task for episode in run.started()))):
+        raise BadInput(f"{run.path} has played no episode. Continue it with `rig resume`, or name another baseline.")
+    played = {"tasks": tasks, "limit": None, "trials": _trials_begun(run), "task_timeout": None, "stall_timeout": None}
+    return relocated(run.manifest.options, run).model_copy(update=played)
+
+
+def _trials_begun(run: Run) -> int:
+    return 1 + max(episode.trial for episode in run.started())
+
+
+def _without_repeats(study: StudySpec) -> StudySpec:
+    """At temperature 0 a later trial repeats the first, so against a baseline it adds no pair on either side."""
+    if not (baseline := study.rules.baseline):
+        return study
+    specs = dict(study.specs)
+    for benchmark in study.rules.benchmarks:
+        own = {member: spec for member, spec in study.specs.items() if member.benchmark == benchmark}
+        earlier = study.earlier.get(benchmark)
+        theirs = earlier.manifest.profiles if earlier else own[Member(baseline, benchmark)].profiles
+        others = [spec for member, spec in own.items() if earlier or member.profile != baseline]
+        all_repeat = is_greedy(theirs) or all(is_greedy(spec.profiles) for spec in others)
+        for member, spec in own.items():
+            most = 1 if all_repeat or is_greedy(spec.profiles) else earlier and _trials_begun(earlier)
+            specs[member] = replace(spec, most_trials=most or None)
+    return replace(study, specs=specs)
+
+
+def resumed_study(reference: str, typed: Json, weights: str | None, checked: bool) -> StudySpec:
+    if not (folder := ComparisonFolder.find(reference)):
+        run = RunFolder.find(reference).read()
+        spec = resumed_spec(run, typed, weights, checked, is_compared=False)
+        rules = Comparison(profiles=(spec.agent.name,), until_decided=False, margin=0, options=(spec.options,))
+        has_work = _adds_episodes(spec, run, [run]) or not is_complete(run, spec.task_timeout)
+        return StudySpec({rules.members[0]: spec}, rules, path=Path(run.path), has_work=has_work)
+
+    if weights and not Path(weights).expanduser().is_dir():
+        raise BadInput("In a comparison, give --weights the folder that its weights have moved to.")
+    rules, first = folder.read(), find_runs([reference])[0].read(calls=False)
+    runs = {member: each.read() for member, each in folder.runs(rules).items() if each.holds_run}
+    specs = {member: resumed_spec(run, typed, weights, checked, is_compared=True) for member, run in runs.items()}
+    # A benchmark's runs play the same episodes, even if one was dropped before an option was changed.
+    newest_last = sorted(runs, key=lambda member: runs[member].starts[-1].at if runs[member].starts else 0)
+    options = {member.benchmark: specs[member].options for member in newest_last}
+    for member in rules.members:
+        if member not in runs:
+            agent = reloaded(rules.agents[rules.profiles.index(member.profile)], first, weights)
+            stored = relocated(rules.options[rules.benchmarks.index(member.benchmark)], first)
+            specs[member] = new_spec(agent, typed, specs[newest_last[-1]].checked, stored)
+        specs[member] = replace(specs[member], options=options.setdefault(member.benchmark, specs[member].options))
+    study = _without_repeats(StudySpec(specs, rules, folder.baseline_runs(rules), folder.path))
+    stored_study, timeout = study.stored(runs), specs[newest_last[-1]].task_timeout
+    adds = any(
+        _adds_episodes(study.specs[each], runs[each], [runs[peer] for peer in runs if peer.benchmark == each.benchmark])
+        for each in stored_study.needed(timeout) & runs.keys()
+    )
+    return replace(study, has_work=adds or not stored_study.is_complete(timeout))
+
+
+def _adds_episodes(spec: RunSpec, run: Run, peers: Sequence[Run]) -> bool:
+    """The options can, and so can a run on the same benchmark that was extended by itself."""
+    trials = max(spec.options.trials or 1, *(peer.trials for peer in peers))
+    wanted = {task.id for task in choose_tasks(run.manifest.catalogue, spec.options)}.union(*(p.tasks for p in peers))
+    return min(trials, spec.most_trials or trials) > run.trials or not wanted <= run.tasks.keys()
