@@ -213,7 +213,7 @@ def test_costs_per_correct_task(run):
     )
     assert found["profiles"][1]["per_correct_task"]["money"] is None  # its energy is unknown
     assert found["pins_that_differ"]["agent.settings.quant"] == ["q8", "q4", "q3"]
-    assert "shared or throttled under q8" in shown
+    assert "shared or throttled while it played q8" in shown
     assert "Self-play changed the simulator" in shown
     assert compared("q4", "q3")[0]["beyond_do_nothing"]["difference"] == pytest.approx(1 / 3)
 

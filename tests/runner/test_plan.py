@@ -67,7 +67,7 @@ def test_another_profiles_tokens_are_scaled_by_measured_speed(rig):
     rig.run("--limit", "3")
     slow = rig.serve(lambda _: Says("Hello.", tokens=3, delay=0.199), "model-Q8_0")  # 10 tokens a second
     forecast = rig("plan", "--profile", "model-Q8_0", "--domain", "airline", *OFFLINE, "--limit", "3", "--json").json
-    assert "'model', by their tokens" in forecast["source"]
+    assert "'model', using their token counts" in forecast["source"]
     assert 25 < forecast["seconds"]["p50"] - forecast["profiles"][0]["load_seconds"] < 35  # 3 episodes of 100 tokens
     assert len(slow.requests) <= 6  # preflight alone
     assert [path.name for path in (rig.folder / "runs").iterdir()] == ["a"]
@@ -100,7 +100,7 @@ def test_a_model_that_is_seen_to_think_borrows_nothing_from_one_that_did_not(rig
     rig.serve(calls_yes)
     rig("run", "--profile", "model", *MINE, "--no-preflight")
     rig.serve(lambda _: Says("Done.", reasoning="Hmm."), "model-Q8_0")
-    assert "by their tokens" not in rig("run", "--profile", "model-Q8_0", *MINE, "--out", "elsewhere").err
+    assert "using their token counts" not in rig("run", "--profile", "model-Q8_0", *MINE, "--out", "elsewhere").err
     assert "a probe" in rig("plan", "--profile", "model-Q8_0", *MINE).json["source"]
 
 

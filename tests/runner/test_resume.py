@@ -162,7 +162,7 @@ def test_resume_adds_tasks_and_trials_and_plays_nothing_twice(rig):
 
 def test_a_deadline_leaves_a_sample_that_says_so(rig):
     server = rig.serve(chat(agent=lambda _: Says(then="hang") if len(server.requests) > 6 else None))
-    rig.run("--tasks", ",".join(EASY + HARD[:1]), "--for", "15s")
+    rig.run("--tasks", ",".join(EASY + HARD[:1]), "--for", "15s", "--task-timeout", "1h")
     result = rig("show", "a", "--json")
     assert [outcome in ("passed", "failed") for outcome in result.outcomes[:2]] == [True, True]
     assert result.outcomes[2:] == ["interrupted", "not_run"]

@@ -70,7 +70,7 @@ def test_a_score_is_never_filed_under_another_quant(tmp_path, name, kind, quant,
     if fits:
         assert local(path, quant).path == path
     else:
-        with pytest.raises(BadInput, match=f"pins quant {quant}"):
+        with pytest.raises(BadInput, match=f"asks for quant {quant}"):
             local(path, quant)
 
 
