@@ -21,8 +21,8 @@ def run(name, *trials, temperature=0, new=()):
     return found
 
 
-def going_on(*runs, entered=None, task_timeout=None, awaits_others=False):
-    return "".join(each.path for each in undecided(runs, 0.1, entered or len(runs), task_timeout, awaits_others))
+def going_on(*runs, entered=None, task_timeout=None):
+    return "".join(each.path for each in undecided(runs, 0.1, entered or len(runs), task_timeout))
 
 
 @pytest.mark.parametrize("letter", "TESI")
