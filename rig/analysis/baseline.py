@@ -208,4 +208,7 @@ def _next_step(pool: _Pool) -> str:
     if more <= len(pool.pairs) - len(pool.balanced):
         behind = min(pool.benchmarks, key=lambda name: len(pool.benchmarks[name].pairs) / pool.benchmarks[name].planned)
         return f"More pairs on {behind}, which is behind the rest of its group, {shown}"
-    return f"About {plural(more - len(pool.pairs) + len(pool.balanced), 'more pair')} on {where} {shown}"
+    more -= len(pool.pairs) - len(pool.balanced)
+    left = max(0, sum(each.planned for each in pool.benchmarks.values()) - len(pool.pairs))
+    beyond = f" The plan has {f'only {left:,}' if left else 'none'} left." if more > left else ""
+    return f"About {plural(more, 'more pair')} on {where} {shown}{beyond}"

@@ -3,6 +3,7 @@ from typing import Annotated
 from typer import Argument
 
 from rig.cli import options as o
+from rig.schema.errors import BadInput
 
 
 def command(
@@ -21,6 +22,8 @@ def command(
 
     prices = parse_prices(kwh_price, token_price)
     if (named := Runs(runs)).is_study:
+        if kwh_price is not None or token_price:
+            raise BadInput(f"A study's table has no prices. Name some of its runs, like {named.runs[0].path}.")
         document, lines = named.result(margin and margin / 100)
         return present(document, as_json, lines)
     return present(named.compare(margin and margin / 100, prices), as_json, comparison_lines)

@@ -6,6 +6,7 @@ def command(as_json: o.AsJson = False) -> None:
     """List the runs under runs/ by series, and the figure to cite for each."""
     import logging
     from collections.abc import Iterator
+    from contextlib import suppress
     from functools import cache
     from pathlib import Path
 
@@ -46,7 +47,9 @@ def command(as_json: o.AsJson = False) -> None:
         if is_complete(run, run.task_timeout):
             return False
         study = ComparisonFolder.above(Path(run.path))
-        return study is None or run.path in unfinished_in(study.path)
+        with suppress(RigError):  # the run can be listed even if its study cannot be read
+            return study is None or run.path in unfinished_in(study.path)
+        return True
 
     series = by_series(readable())
     for each in (run for listed in series for run in listed["runs"]):

@@ -1,3 +1,4 @@
+import logging
 import time
 from functools import partial
 from typing import Annotated
@@ -9,7 +10,7 @@ from rig.cli.run_options import RunArguments, takes_run_options
 from rig.schema.errors import BadInput
 
 
-@takes_run_options("cluster", "out", "fresh", "notify")  # so that any `rig run` command can be planned as it stands
+@takes_run_options("cluster", "notify")  # so that any `rig run` command can be planned as it stands
 def command(
     given: RunArguments,
     earlier: Annotated[
@@ -28,7 +29,7 @@ def command(
     from rig.cli.output import present
     from rig.cli.signals import run_until_stopped
     from rig.report.forecast import forecast_lines
-    from rig.schema.run import Member
+    from rig.runner.continuing import continued
     from rig.store.comparison import find_runs
     from rig.workflows.planning import plan_from, plan_study
 
@@ -42,11 +43,13 @@ def command(
         parts = plan_from([folder.read() for folder in find_runs(earlier)], typed, given.until_decided)
     elif given.profiles or given.baseline:
         study = given.study()
-        parts = run_until_stopped(partial(plan_study, study, wait=given.wait))
+        if found := None if given.fresh else continued(study, given.out)[0]:
+            logging.getLogger(__name__).info("This is what is left of %s. --fresh plans a new run.", found.path)
+        study, begun = found or study, found.read() if found else {}
+        parts, planned = run_until_stopped(partial(plan_study, study, begun, wait=given.wait))
     else:
         raise BadInput("Name a profile with --profile, or an earlier run with --from.")
     forecast = budget(parts, deadline and deadline - began, boxes)
-    planned = {Member(part.profile, part.benchmark): len(part.to_come) for part in parts}
     forecast["outlook"] = study and study.outlook(planned)
     forecast["outlook_by_deadline"] = study and study.outlook_by_deadline(parts, forecast)
     present(forecast, given.as_json, forecast_lines)

@@ -68,13 +68,18 @@ class Runs:
         return self._study is not None and not self._study.rules.is_plain
 
     @property
+    def _task_timeout(self) -> float | None:
+        """As it was last given. A run that had no work then has an older one."""
+        return max(self.runs, key=lambda run: run.starts[-1].at if run.starts else 0).task_timeout
+
+    @property
     def is_complete(self) -> bool:
-        return self._study.is_complete(self.runs[0].task_timeout) if self._study else not self.unfinished
+        return self._study.is_complete(self._task_timeout) if self._study else not self.unfinished
 
     @property
     def _unstarted(self) -> list[str]:
         study = self._study
-        needed = study.needed(self.runs[0].task_timeout) - study.runs.keys() if study else set()
+        needed = study.needed(self._task_timeout) - study.runs.keys() if study else set()
         names = sorted(member.profile for member in needed)
         remedy = f"Try again with: rig resume {self._comparison_folder}"
         return [
@@ -131,7 +136,7 @@ class Runs:
     def unfinished(self) -> dict[str, Run]:
         runs = self.runs
         if study := self._study:
-            runs = [study.runs[member] for member in study.needed(runs[0].task_timeout) & study.runs.keys()]
+            runs = [study.runs[member] for member in study.needed(self._task_timeout) & study.runs.keys()]
         return {run.path: run for run in runs if not is_complete(run, run.task_timeout)}
 
     def conversations(self, run: Run) -> Iterator[Episode]:

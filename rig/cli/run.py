@@ -12,4 +12,5 @@ def command(given: RunArguments) -> None:
 
     with notifying(given.notify) as tell:
         deadline = given.deadline()
-        play(placed(given.study(), given.out, given.fresh), deadline, given.wait, given.cluster, given.as_json, tell)
+        study = placed(given.study(), given.out, given.fresh, given.wait)
+        play(study, deadline, given.wait, given.cluster, given.as_json, tell)

@@ -76,7 +76,7 @@ class RunArguments:
         if self.like and not any(each.lower().endswith(".gguf") for each in [*references, self.baseline or ""]):
             raise BadInput("--like lends its settings to a GGUF file. Name one with --profile FILE.gguf.")
         agents = load_agents(references, self.weights, self.like, self.vary or ())
-        baseline, agents, earlier = resolve_baseline(self.baseline, agents, self.like)
+        baseline, agents, earlier = resolve_baseline(self.baseline, agents, self.like, self.weights)
         margin = self.margin / 100 if self.margin else MARGIN
         rules = Comparison(profiles=(), until_decided=self.until_decided, margin=margin, baseline=baseline)
         return new_study(agents, self.benchmarks, o.typed(vars(self)), not self.no_preflight, rules, earlier)

@@ -47,6 +47,8 @@ def outlook_lines(outlook: Json | None) -> Iterator[str]:
     if noisy["chance"] < 0.5:
         ways = ["set a temperature above 0 and raise --trials" if outlook["greedy"] else "raise --trials"]
         ways += ["add tasks or a benchmark"]
+        if outlook["earlier_baseline"]:  # the others play no more than it did
+            ways = [f"first {ways[0]} or add tasks in the baseline's own run"]
         if (margin := noisy["smallest_margin"]) and margin <= WIDEST_USEFUL_MARGIN:
             ways += [f"use --margin {margin * 100:.0f}"]
         chance = "is unlikely to clear a profile" if quiet["chance"] else "can clear no profile"

@@ -12,7 +12,7 @@ from rig.store.folder import locate
 
 
 def resolve_baseline(
-    reference: str | None, agents: Sequence[Profile], like: str | None
+    reference: str | None, agents: Sequence[Profile], like: str | None, weights: str | None
 ) -> tuple[str | None, list[Profile], dict[str, Run]]:
     """Its name, the profiles to play with the baseline first, and its earlier runs by benchmark."""
     if reference is None:
@@ -22,6 +22,8 @@ def resolve_baseline(
         baseline = named[reference]
     elif profile_exists(reference) or reference.lower().endswith((".gguf", ".toml")):
         baseline = load_with_weights(reference, like=like)
+        if any(agent.source == baseline.source for agent in agents):  # so --weights is its own
+            baseline = load_with_weights(reference, weights, like)
     elif locate(reference):
         earlier = _earlier_runs(reference)
         return next(iter(earlier.values())).profile.name, list(agents), earlier

@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 
 from rig.schema.errors import BadInput
-from rig.store.folder import RUNS, RunFolder, locate
+from rig.store.folder import RUNS, RunFolder
 from rig.system.claims import claim, is_claimed
 
 
@@ -22,8 +22,6 @@ def new_folder(profiles: Sequence[str], benchmarks: Sequence[str], out: str | No
     folder = RunFolder(Path(out).expanduser())
     if folder.is_vacant or is_claimed(folder.claim):  # the claim will name the other rig
         return folder.path
-    if locate(str(folder.path.absolute())):
-        raise BadInput(f"{out} already holds a run. Continue it with `rig resume {out}`, or choose another --out.")
     raise BadInput(f"{out} exists and is not empty. Choose another --out.")
 
 

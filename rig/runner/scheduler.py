@@ -22,6 +22,7 @@ SERVER_ERRORS_IN_A_ROW = 3
 FOLLOWER_PACE = 0.5  # a run that follows is taken to need at least this share of the leader's time
 DEADLINE_ROOM = 1.25  # and, before a deadline, up to this share
 EPISODES_PER_SLOT = 8  # a turn ends with all slots but one standing idle, so each further slot lengthens the block
+CHECKING_SHARE = 0.02  # of a lone run's time, at most, goes on looking for its verdict
 
 
 class Schedulable(Protocol):
@@ -107,6 +108,7 @@ class Scheduler(Generic[R]):
         self.active = [run for run in self._contenders if any(map(run.is_due, run.keys))]
         self._states: dict[Hashable, _State[R]] = {}
         self._queue: list[_Entry] = []
+        self._next_check = -math.inf
         self._places: dict[tuple[Hashable, str], tuple[float, int]] = {}
         for run in {run.benchmark: run for run in self.active}.values():
             tasks = dict.fromkeys(task for task, _ in run.keys)
@@ -258,7 +260,7 @@ class Scheduler(Generic[R]):
             first = self._first_for(state)
             if fills_slots and first and first.benchmark != leader.benchmark:
                 return True
-            return leader not in self._undecided(self._contenders)  # it may be catching up with a finished run
+            return self._is_decided(leader)  # it may be catching up with a finished run
         if len(state.block) < leader.concurrency:
             return False
         led, loads = self._now() - state.turn_began, sum(state.load_seconds.get(run.name, 0) for run in followers)
@@ -270,6 +272,14 @@ class Scheduler(Generic[R]):
             or (self._deadline is not None and self._deadline - self._now() < to_finish_pairs)
             or len(state.block) >= len(leader.keys) // 2  # so that even a short comparison has early pairs
         )
+
+    def _is_decided(self, run: R) -> bool:
+        """Asked after every episode, which in a large study can be quicker than the answer."""
+        if (began := self._now()) < self._next_check:
+            return False
+        is_decided = run not in self._undecided(self._contenders)
+        self._next_check = began + (self._now() - began) / CHECKING_SHARE
+        return is_decided
 
     def _end_turn(self, state: _State[R]) -> None:
         state.playing += self._now() - state.turn_began

@@ -66,8 +66,10 @@ def load_agents(
     return [each for reference in references for each in variants(load_with_weights(reference, weights, like), vary)]
 
 
-def new_spec(agent: Profile, typed: Json, checked: bool = True, defaults: RunOptions | None = None) -> RunSpec:
-    """What is typed wins over the profile's defaults."""
+def new_spec(
+    agent: Profile, typed: Json, checked: bool = True, defaults: RunOptions | None = None, peers: Sequence[Profile] = ()
+) -> RunSpec:
+    """What is typed wins over the profile's defaults. `peers` are the agents of its study."""
     options = with_typed(defaults or agent.run, typed)
     if options.domain and options.suite:
         raise BadInput("Give either --domain or --suite, not both.")
@@ -77,8 +79,9 @@ def new_spec(agent: Profile, typed: Json, checked: bool = True, defaults: RunOpt
         raise BadInput("--split chooses among a tau2 domain's tasks. Leave it out, or name a --domain.")
 
     def other(reference: str) -> Profile:
+        """One of the study's own is the same profile in every run, with its --weights and --like."""
         profile = load_with_weights(reference)
-        return agent if profile.source == agent.source and not agent.varied else profile  # which keeps --weights
+        return next((each for each in (agent, *peers) if each.source == profile.source and not each.varied), profile)
 
     profiles: dict[Role, Profile] = {"agent": agent}
     if not options.suite:

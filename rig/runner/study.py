@@ -72,6 +72,7 @@ class Study:
             try:
                 if episode is None:
                     result = await worker.load(run.context)
+                    self._spec.refuse_unlike_baseline(run.spec.options.benchmark, run.name, result.pins, run.plan.tasks)
                     self._spec.write_rules()
                     run.admit(worker, result, self._deadline)
                     scheduler.loaded(job, result.started.switch_seconds, result.started.machine.kind())
@@ -96,7 +97,7 @@ class Study:
     def _undecided(self, runs: Sequence[ActiveRun]) -> list[ActiveRun]:
         stored = self._spec.stored({member: run.stored for member, run in self._members.items() if run.stored})
         self._display.round_ended(stored)
-        needed = {self._members[member] for member in stored.needed(self.runs[0].spec.task_timeout)}
+        needed = {self._members[member] for member in stored.needed(self._spec.task_timeout)}
         return [run for run in runs if run in needed]
 
     @asynccontextmanager

@@ -7,10 +7,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rig.analysis.budget import Part
-from rig.analysis.study import StoredStudy, is_complete
+from rig.analysis.compare import refuse_unlike
+from rig.analysis.pooling import Side
+from rig.analysis.study import StoredStudy
 from rig.runner.order import choose_tasks
-from rig.runner.spec import RunSpec, new_spec, reloaded, resumed_spec
+from rig.runner.spec import RunSpec, new_spec, reloaded, resumed_spec, with_typed
+from rig.schema.episode import Task
 from rig.schema.errors import BadInput
+from rig.schema.pins import Pins
 from rig.schema.profile import Profile, RunOptions, is_greedy
 from rig.schema.record import Json
 from rig.schema.run import Comparison, Member, Run
@@ -42,6 +46,26 @@ class StudySpec:
             return dict.fromkeys(self.specs, RunFolder(self.path))
         return ComparisonFolder(self.path).runs(self.rules)
 
+    @property
+    def begun(self) -> dict[Member, RunFolder]:
+        return {member: folder for member, folder in self.folders.items() if folder.holds_run}
+
+    @property
+    def task_timeout(self) -> float | None:
+        return next(iter(self.specs.values())).task_timeout
+
+    def read(self) -> dict[Member, Run]:
+        return {member: folder.read() for member, folder in self.begun.items()}
+
+    def after(self, runs: Mapping[Member, Run]) -> "StudySpec":
+        """Knowing whether these runs of it leave any work."""
+        stored = self.stored(runs)
+        adds = any(
+            _adds_episodes(self.specs[each], runs[each], [runs[one] for one in runs if one.benchmark == each.benchmark])
+            for each in stored.needed(self.task_timeout) & runs.keys()
+        )
+        return replace(self, has_work=adds or not stored.is_complete(self.task_timeout))
+
     def at(self, path: Path) -> "StudySpec":
         runs = tuple(os.path.relpath(self.earlier[each].path, path) for each in self.rules.benchmarks if self.earlier)
         return replace(self, path=path, rules=self.rules.model_copy(update={"baseline_runs": runs}))
@@ -58,10 +82,14 @@ class StudySpec:
         others, pairs = [name for name in self.rules.profiles if self.earlier or name != baseline], Counter[str]()
         for options in self.rules.options:
             name, earlier = options.benchmark, self.earlier.get(options.benchmark)
-            theirs = len(earlier.started()) if earlier else episodes[Member(baseline, name)]
+            if earlier:
+                theirs = sum(each.task in (options.tasks or earlier.tasks) for each in earlier.started())
+            else:
+                theirs = episodes[Member(baseline, name)]
             pairs[options.group] += min(theirs, *(episodes[Member(other, name)] for other in others))
         is_capped = any(spec.most_trials == 1 and is_greedy(spec.profiles) for spec in self.specs.values())
-        return outlook(pairs, len(others), self.rules.margin) | {"greedy": is_capped}
+        limits = {"greedy": is_capped, "earlier_baseline": bool(self.earlier)}
+        return outlook(pairs, len(others), self.rules.margin) | limits
 
     def outlook_by_deadline(self, parts: Sequence[Part], forecast: Json) -> Json | None:
         """None unless the deadline cuts the plan short, and every run has a forecast."""
@@ -73,6 +101,13 @@ class StudySpec:
             for part, fit in zip(parts, fitting, strict=True)
         }
         return self.outlook(episodes)
+
+    def refuse_unlike_baseline(self, benchmark: str, name: str, pins: Pins, tasks: Sequence[Task]) -> None:
+        """Before the run exists, as a study whose pairs do not compare could never be shown."""
+        if earlier := self.earlier.get(benchmark):
+            manifest = earlier.manifest.model_copy(update={"pins": pins})
+            ours = Run("", manifest, tasks={task.id: task for task in tasks})
+            refuse_unlike(Side(earlier.path, [earlier]), Side(name, [ours]))
 
     def write_rules(self) -> None:
         folder = ComparisonFolder(self.path)
@@ -108,7 +143,8 @@ def new_study(
         if (agents[0].name, name) in specs:
             raise BadInput(f"Two of the benchmarks are named '{name}'. Give each once, and each file its own name.")
         like = _as_played(earlier, name) if earlier else defaults
-        specs |= {Member(agent.name, name): new_spec(agent, own, checked, like) for agent in agents}
+        own |= {"tasks": _shared_tasks(earlier[name], like, own), "limit": None} if earlier else {}
+        specs |= {Member(agent.name, name): new_spec(agent, own, checked, like, agents) for agent in agents}
     options = {member.benchmark: spec.options for member, spec in specs.items()}
     described = {
         "profiles": tuple(each.name for each in agents),
@@ -133,6 +169,17 @@ def _as_played(earlier: Mapping[str, Run], benchmark: str) -> RunOptions:
         raise BadInput(f"{run.path} has played no episode. Continue it with `rig resume`, or name another baseline.")
     played = {"tasks": tasks, "limit": None, "trials": _trials_begun(run), "task_timeout": None, "stall_timeout": None}
     return relocated(run.manifest.options, run).model_copy(update=played)
+
+
+def _shared_tasks(run: Run, played: RunOptions, typed: Json) -> tuple[str, ...]:
+    """--tasks and --limit choose among the baseline's tasks, as no other has a pair."""
+    options, theirs = with_typed(played, typed), played.tasks or ()
+    if unplayed := [task for task in options.tasks or () if task not in theirs]:
+        raise BadInput(
+            f"The baseline has not played task '{unplayed[0]}'. Add it with `rig resume {run.path} --tasks`."
+        )
+    among = options.model_copy(update={"tasks": options.tasks or theirs})
+    return tuple(task.id for task in choose_tasks(run.manifest.catalogue, among))
 
 
 def _trials_begun(run: Run) -> int:
@@ -161,8 +208,8 @@ def resumed_study(reference: str, typed: Json, weights: str | None, checked: boo
         run = RunFolder.find(reference).read()
         spec = resumed_spec(run, typed, weights, checked, is_compared=False)
         rules = Comparison(profiles=(spec.agent.name,), until_decided=False, margin=0, options=(spec.options,))
-        has_work = _adds_episodes(spec, run, [run]) or not is_complete(run, spec.task_timeout)
-        return StudySpec({rules.members[0]: spec}, rules, path=Path(run.path), has_work=has_work)
+        member = rules.members[0]
+        return StudySpec({member: spec}, rules, path=Path(run.path)).after({member: run})
 
     if weights and not Path(weights).expanduser().is_dir():
         raise BadInput("In a comparison, give --weights the folder that its weights have moved to.")
@@ -172,19 +219,16 @@ def resumed_study(reference: str, typed: Json, weights: str | None, checked: boo
     # A benchmark's runs play the same episodes, even if one was dropped before an option was changed.
     newest_last = sorted(runs, key=lambda member: runs[member].starts[-1].at if runs[member].starts else 0)
     options = {member.benchmark: specs[member].options for member in newest_last}
+    limits = specs[newest_last[-1]].options.model_dump(include={"task_timeout", "stall_timeout"})
     for member in rules.members:
         if member not in runs:
-            agent = reloaded(rules.agents[rules.profiles.index(member.profile)], first, weights)
+            agents = [reloaded(each, first, weights) for each in rules.agents]
+            agent = agents[rules.profiles.index(member.profile)]
             stored = relocated(rules.options[rules.benchmarks.index(member.benchmark)], first)
-            specs[member] = new_spec(agent, typed, specs[newest_last[-1]].checked, stored)
-        specs[member] = replace(specs[member], options=options.setdefault(member.benchmark, specs[member].options))
-    study = _without_repeats(StudySpec(specs, rules, folder.baseline_runs(rules), folder.path))
-    stored_study, timeout = study.stored(runs), specs[newest_last[-1]].task_timeout
-    adds = any(
-        _adds_episodes(study.specs[each], runs[each], [runs[peer] for peer in runs if peer.benchmark == each.benchmark])
-        for each in stored_study.needed(timeout) & runs.keys()
-    )
-    return replace(study, has_work=adds or not stored_study.is_complete(timeout))
+            specs[member] = new_spec(agent, typed, specs[newest_last[-1]].checked, stored, agents)
+        shared = options.setdefault(member.benchmark, specs[member].options)
+        specs[member] = replace(specs[member], options=shared.model_copy(update=limits))
+    return _without_repeats(StudySpec(specs, rules, folder.baseline_runs(rules), folder.path)).after(runs)
 
 
 def _adds_episodes(spec: RunSpec, run: Run, peers: Sequence[Run]) -> bool:

@@ -4,9 +4,11 @@ import logging
 import shutil
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from rig.analysis.budget import Basis, Part
+from rig.analysis.limits import has_work
 from rig.profiles.locks import changes, read_lock
 from rig.runner.active_run import ActiveRun, Display
 from rig.runner.folders import new_folder
@@ -16,7 +18,7 @@ from rig.runner.spec import RunSpec, with_typed
 from rig.runner.study import opened
 from rig.runner.study_spec import DECIDING_TRIALS, StudySpec
 from rig.runner.worker import LocalWorker, make_pins
-from rig.schema.episode import Episode
+from rig.schema.episode import Episode, Key, Task
 from rig.schema.errors import BadInput, RigError
 from rig.schema.hardware import Machine
 from rig.schema.profile import RunOptions, is_greedy
@@ -50,25 +52,43 @@ def _from_locks(spec: RunSpec, suite: Suite, box: Machine) -> Basis | None:
     return from_history(latest, latest.machine) if latest and latest.machine else None
 
 
-async def plan_study(study: StudySpec, display: Display, wait: bool) -> list[Part]:
-    parts: dict[Member, Part] = {}
+async def plan_study(
+    study: StudySpec, begun: Mapping[Member, Run], display: Display, wait: bool
+) -> tuple[list[Part], dict[Member, int]]:
+    """What is left to play after the runs that have `begun`, and how many episodes each run has in the whole plan."""
+    parts, planned, needed = [], {}, study.stored(begun).needed(study.task_timeout)
     for name in study.rules.profiles:
         specs = {member: spec for member, spec in study.specs.items() if member.profile == name}
-        to_come, bases = {}, dict[Member, Basis]()
+        to_come, done, bases = {}, {}, dict[Member, Basis]()
         for member, spec in specs.items():
+            run = begun.get(member)
             async with spec.open_suite(cache("logs") / "worker.log") as suite:
-                trials = spec.options.trials or suite.default_trials
-                most = 1 if study.rules.until_decided and is_greedy(spec.profiles) else spec.most_trials
-                to_come[member] = choose_tasks(suite.catalogue, spec.options) * min(trials, most or trials)
-                if basis := _from_locks(spec, suite, ServerPool().machine(spec.agent)):
-                    bases[member] = basis
-        bases |= await _measure({member: spec for member, spec in specs.items() if member not in bases}, display, wait)
-        for member, spec in specs.items():
-            options, greedy = spec.options, is_greedy(spec.profiles)
-            parts[member] = Part(
-                name, bases[member], to_come[member], (), options.concurrency, greedy, options.benchmark, options.stage
-            )
-    return list(parts.values())
+                peers = [each for other, each in begun.items() if other.benchmark == member.benchmark]
+                episodes = _episodes(spec, suite, peers, study.rules.until_decided)
+                basis = _from_locks(spec, suite, ServerPool().machine(spec.agent))
+            played = [key for key, each in run.episodes.items() if not has_work(each, spec.task_timeout)] if run else []
+            done[member], planned[member] = [task for task, _ in played], len(episodes)
+            for key in played:
+                episodes.pop(key, None)
+            to_come[member] = list(episodes.values()) if member in needed else []
+            if basis := basis or (basis_of([run], run.path, run.manifest.machine) if run else None):
+                bases[member] = basis if to_come[member] else replace(basis, load_seconds=None)
+        unknown = {member: spec for member, spec in specs.items() if to_come[member] and member not in bases}
+        bases |= await _measure(unknown, display, wait)
+        for member in filter(bases.__contains__, specs):
+            options, greedy = specs[member].options, is_greedy(specs[member].profiles)
+            how = options.concurrency, greedy, options.benchmark, options.stage
+            parts.append(Part(name, bases[member], to_come[member], done[member], *how))
+    return parts, planned
+
+
+def _episodes(spec: RunSpec, suite: Suite, peers: Sequence[Run], until_decided: bool) -> dict[Key, Task]:
+    """Those that the options ask for, and those that the benchmark's runs were given since."""
+    tasks = {task.id: task for task in choose_tasks(suite.catalogue, spec.options)}
+    tasks = {name: task for peer in peers for name, task in peer.tasks.items()} | tasks
+    trials = max([spec.options.trials or suite.default_trials, *(peer.trials for peer in peers)])
+    most = 1 if until_decided and is_greedy(spec.profiles) else spec.most_trials or trials
+    return {(name, trial): task for trial in range(min(trials, most)) for name, task in tasks.items()}
 
 
 async def _measure(specs: Mapping[Member, RunSpec], display: Display, wait: bool) -> dict[Member, Basis]:

@@ -6,7 +6,10 @@ from random import Random
 
 import pytest
 
+from rig.runner.scheduler import Scheduler
+from rig.schema.episode import Episode, Outcome
 from tests.runner.test_comparison import write_suite
+from tests.runner.test_scheduler import Run
 from tests.support.model_server import Says
 from tests.support.user import OFFLINE, chat, eventually
 
@@ -134,6 +137,7 @@ def test_greedy_trials_are_neither_planned_nor_played_nor_promised(rig):
     before = counts(*servers)
     result = rig("run", *arguments, "--json")
     assert "can clear no profile" in result.err and "temperature above 0" in result.err
+    assert "The plan has none left" in result.json["against_baseline"][0]["needs"]
     assert (verdicts(result), counts(*servers)) == ({"same": "undecided"}, [each + 10 for each in before])
 
 
@@ -209,3 +213,84 @@ def test_another_split_is_played_exported_and_rescored(rig):
     rig("export", "small", "--format", "tau2", "--out", "small.json")
     rig("import", "small.json", "--out", "runs/imported")
     assert rig("rescore", "imported", *OFFLINE, "--json").outcomes == played.outcomes == ["failed"] * 2
+
+
+def test_only_the_tasks_of_an_earlier_baseline_are_played_even_as_it_grows(rig):
+    _, same = serve(rig, 12, base=1, same=1)
+    rig("run", "--profile", "base", *JOBS, "--tasks", "t1,t2,t3", "--out", "runs/base")
+    command = "run", "--baseline", "runs/base", "--profile", "same", "--no-preflight", "--json", "--out", "runs/s"
+    assert "has not played task 't5'" in rig(*command, "--tasks", "t1,t5").error(2)
+    first = rig(*command, "--limit", "2")
+    assert (first.json["against_baseline"][0]["pairs"], "baseline's own run" in first.err) == (2, True)
+    rig("resume", "base", "--tasks", "t4,t5")
+    assert rig(*command).json["against_baseline"][0]["pairs"] == len(same.requests) == 5
+
+    write_suite(rig, 13)
+    assert "not graded alike" in rig(*command[:-1], "runs/edited").error(2)
+    assert not (rig.folder / "runs/edited").exists()
+    (rig.folder / "runs/base").rename(rig.folder / "elsewhere")
+    assert "runs/s/same" in rig("ls").out
+
+
+def test_a_study_grows_under_its_command_and_its_plan_is_what_is_left(rig):
+    base, a, late, down = serve(rig, 6, base=1, a=1, late=1, down=1)
+    down.close()
+    study = *STUDY[1:], "--profile", "a", "--json"
+    home = rig("run", *study, "--profile", "down").json["run"]
+    assert rig("plan", *study, "--out", home).json["episodes"] == 0
+    more = *study, "--profile", "late", "--trials", "2"
+    planned, before = rig("plan", *more).json, len(late.requests)
+    assert (planned["episodes"], planned["outlook"]["pairs"]) == (24, {"trace": 12})
+    assert rig("run", *more).json["run"] == home and counts(base, a, late) == [12, 12, before + 12]
+
+    assert "another --margin" in rig("run", *more, "--margin", "14", "--out", home).error(2)
+    assert "also has the profile 'late'" in rig("run", *study, "--trials", "2").err
+    assert "no prices" in rig("compare", home, "--kwh-price", "1").error(2)
+
+
+def test_another_command_does_not_wait_its_way_into_a_run(rig):
+    write_suite(rig, 4)
+    server = rig.serve(quant(hangs_after=1))
+    command = "run", "--profile", "model", *JOBS, "--out", "runs/a"
+    live = rig.start(*command)
+    eventually(lambda: len(server.requests) == 2)
+    server.respond = quant()
+    waiting = rig.start(*command, "--seed", "1", "--wait")
+    said = waiting.stderr.readline()
+    live.terminate()
+    assert (rig.finish(waiting).status, "another --seed" in said, len(server.requests)) == (2, True, 2)
+
+
+def test_files_keep_their_own_verdicts_and_one_of_them_can_simulate(rig, tiny, tiny_model):
+    tiny()
+    for name in "q8.gguf", "q4.gguf":
+        (rig.folder / name).write_bytes(tiny_model.read_bytes())
+    files = "--baseline", "q8.gguf", "--profile", "q4.gguf", "--like", "model", "--user", "q8.gguf"
+    command = "run", *files, "--no-preflight", "--max-steps", "2", "--out", "runs/s", "--json"
+    first = rig(*command)
+    assert first.json["state"] == "complete", first.err
+    assert len({json.dumps(run["pins"]["user"]) for run in first.json["runs"]}) == 1
+    (rig.folder / "q4.gguf").write_bytes(tiny_model.read_bytes() + bytes(32))
+    assert "'q4' has drifted" in rig(*command).error(2)
+
+
+def test_weights_are_those_of_the_baseline_too_when_it_is_varied(rig, tiny, tiny_model):
+    tiny('weights = "gone.gguf"')
+    write_suite(rig, 1)
+    varied = "--baseline", "model", "--weights", tiny_model, "--vary", "agent.max_tokens=4"
+    assert rig("run", *varied, *JOBS, "--json").json["against_baseline"][0]["pairs"] == 1
+
+
+def test_a_lone_run_spends_little_of_its_time_on_looking_for_a_verdict():
+    run, looks = Run("a", tasks=500), []
+    scheduler = Scheduler(
+        [run],
+        lambda: len(run.episodes) + len(looks),
+        undecided=lambda left: looks.append(1) or left[: run.passed < 500],
+    )
+    scheduler.add("worker")
+    scheduler.loaded(scheduler.next("worker"), 0, {})
+    while job := scheduler.next("worker"):
+        run.episodes[job.episode.key] = Episode(*job.episode.key, Outcome.PASSED)
+        scheduler.done(job)
+    assert len(looks) < 20 and 500 <= run.passed <= 550
