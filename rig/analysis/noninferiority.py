@@ -12,8 +12,9 @@ from rig.analysis.sequential import ALPHA, DIFFERENCE_MIXTURE, e_value
 Verdict = Literal["no_worse", "worse", "undecided"]
 Tally = NDArray[np.float64]  # the profile's wins, losses and ties on the first axis, and the looks on the last
 # Each test martingale bets the fraction margin / (margin + noise). These are the noises, with their weights in the
-# mixture. The larger suits sampled profiles, and the smaller those that mostly agree with their baseline.
-_NOISES = {0.18: 0.6, 0.035: 0.4}
+# mixture. The first suits sampled profiles, and the second those that mostly agree with their baseline. The third keeps
+# the e-value growing even when half of all pairs differ by chance.
+_NOISES = {0.18: 0.57, 0.035: 0.38, 0.6: 0.05}
 
 
 def balanced_order(benchmarks: Mapping[str, tuple[int, int]]) -> list[tuple[str, int]]:

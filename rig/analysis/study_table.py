@@ -7,6 +7,7 @@ from rig.analysis.summary import role_total
 from rig.analysis.usage import peak
 from rig.schema.record import Json, digest
 from rig.schema.run import Run
+from rig.schema.units import plural
 
 _SCORE = ("run", "pass_rate", "interval", "passed", "scored", "planned", "upper_bound")
 
@@ -53,9 +54,17 @@ def _notes(study: StoredStudy, summaries: Mapping[str, Json]) -> Iterator[str]:
         yield "The speeds come from different hardware or concurrency, and do not compare."
     if study.rules.shared_by:
         yield "Profiles were added later. Earlier verdicts stand, so the chance that any is wrong can be above 5%."
+    _, first = next(study.rows())
+    rates = [rate for run in first.values() if (rate := summaries[run.path]["pass_rate"]) is not None]
+    if study.rules.baseline and rates and max(rates) < study.rules.margin:
+        yield "The baseline scores less than the margin, so even a profile that passes nothing is no worse than it."
     for run in runs:
-        summary, name = summaries[run.path], f"{run.profile.name} on {run.pins.benchmark.domain}"
         if still_open := [f"{count} {outcome}" for outcome, count in run.outcomes.items() if count and outcome.is_open]:
+            name = f"{run.profile.name} on {run.pins.benchmark.domain}"
             yield f"{name} has episodes without a result: {', '.join(still_open)}."
-        if summary["marks"] or any(start.preflight and start.preflight.warnings for start in run.starts):
-            yield f"{name} has warnings. See them with: rig show {run.path}"
+    if warned := [run.path for run in runs if summaries[run.path]["marks"] or _has_warnings(run)]:
+        yield f"{len(warned)} of {plural(len(runs), 'run')} had warnings. See each run's, like: rig show {warned[0]}"
+
+
+def _has_warnings(run: Run) -> bool:
+    return any(start.preflight and start.preflight.warnings for start in run.starts)

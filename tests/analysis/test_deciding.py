@@ -44,7 +44,7 @@ def test_equivalent_profiles_stop_unless_a_third_is_still_to_be_compared():
 
 
 def test_a_profile_that_never_started_keeps_the_winner_playing_and_shares_the_error_rate():
-    assert going_on(run("a", "P" * 16), run("b", "F" * 16), entered=3, awaits_others=True) == "a"
+    assert going_on(run("a", "P" * 16), run("b", "F" * 16), entered=3) == "a"
     close = run("a", "P" * 10), run("b", "F" * 10)
     assert (going_on(*close), going_on(*close, entered=3)) == ("", "ab")
 

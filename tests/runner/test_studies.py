@@ -141,6 +141,11 @@ def test_greedy_trials_are_neither_planned_nor_played_nor_promised(rig):
     assert (verdicts(result), counts(*servers)) == ({"same": "undecided"}, [each + 10 for each in before])
 
 
+def test_a_baseline_that_passes_nothing_is_called_out(rig):
+    serve(rig, 4, base=0, same=0)
+    assert "even a profile that passes nothing" in rig(*STUDY, "--profile", "same").out
+
+
 def test_vary_makes_every_combination_and_they_resume(rig):
     (server,) = serve(rig, 2, "", model=1)
     varied = "--vary", "agent.temperature=0.2,0.9", "--vary", "agent.top_k=5,9"
