@@ -14,6 +14,7 @@ from rig.runner.replay import Diverged, Replay
 from rig.schema.chat import Call, Message, Reply, Request, Role
 from rig.schema.episode import Episode, EpisodeOver, Grade, Limit, Outcome
 from rig.schema.events import AnyEpisodeEvent, Ended, MessageEvent, ModelCallEvent, Restarted, ServerRestarted, Started
+from rig.schema.record import Json
 from rig.schema.units import duration
 from rig.servers.model import CallFailed, ModelClient, Observer, OutOfTime, TimeLimit
 from rig.servers.server import Server, ServerDown
@@ -28,7 +29,7 @@ async def run_episode(context: RunContext, clients: Mapping[Role, ModelClient], 
     for client in set(clients.values()):
         await client.server.confirm_unchanged()
     state = _EpisodeState(context, clients, episode, limit)
-    state.record(Started, limit=limit, node=context.node)
+    state.record(Started, limit=limit, node=context.node, drawn=state.drawn())
     try:
         try:
             grade = await state.play_and_grade()
@@ -60,11 +61,15 @@ class _EpisodeState(Observer):
         self._replay, self._repetition = Replay(episode, context.spec.profiles), RepetitionGuard()
         self._seconds, self._turns, self.is_whole = episode.charged_seconds, 0, False
 
+    def drawn(self) -> Json:
+        return self._context.suite.drawn(self._episode.task, self._seed)
+
     async def play_and_grade(self) -> Grade:
         suite, task = self._context.suite, self._episode.task
-        await suite.play(task, self._context.spec.options.max_steps, self._ask, self._note)
+        await suite.play(task, self._seed, self._context.spec.options.max_steps, self._ask, self._note)
         self.is_whole = True
-        return await suite.grade(task, self._replay.conversation, self._ask if "judge" in self._clients else None)
+        judge = self._ask if "judge" in self._clients else None
+        return await suite.grade(task, self._seed, self._replay.conversation, judge)
 
     async def _ask(self, request: Request) -> Reply:
         request, role = self._replay.as_sent(request), request.role

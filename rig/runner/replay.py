@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 
+from rig.runner.order import trial_seed
 from rig.schema.chat import Call, Message, Reply, Request, Role
 from rig.schema.episode import Episode, EpisodeOver, Outcome, as_message
 from rig.schema.profile import Profile
@@ -55,6 +56,7 @@ async def rebuild_requests(suite: Suite, manifest: Manifest, episode: Episode) -
     `episode` comes from `RunFolder.conversations`, and `suite` is the one that played it. Raises Diverged otherwise.
     """
     replay, requests = Replay(episode, manifest.profiles), dict[str, Request]()
+    seed = trial_seed(manifest.options.seed, episode.trial)
 
     async def ask(request: Request) -> Reply:
         request = replay.as_sent(request)
@@ -66,9 +68,9 @@ async def rebuild_requests(suite: Suite, manifest: Manifest, episode: Episode) -
         return call.reply
 
     with suppress(EpisodeOver):
-        await suite.play(episode.task, manifest.options.max_steps, ask, replay.add_message)
+        await suite.play(episode.task, seed, manifest.options.max_steps, ask, replay.add_message)
         if "judge" in manifest.profiles:
-            await suite.grade(episode.task, replay.conversation, ask)
+            await suite.grade(episode.task, seed, replay.conversation, ask)
     return {
         step.request: requests[step.request]
         for step in episode.steps
@@ -76,7 +78,7 @@ async def rebuild_requests(suite: Suite, manifest: Manifest, episode: Episode) -
     }
 
 
-async def first_requests(suite: Suite, task: str) -> dict[Role, Request]:
+async def first_requests(suite: Suite, task: str, seed: int = 0) -> dict[Role, Request]:
     """Each role's first request, got by playing the task with no model."""
     requests: dict[Role, Request] = {}
 
@@ -87,5 +89,5 @@ async def first_requests(suite: Suite, task: str) -> dict[Role, Request]:
         return Reply(content="Hello, I need some help.")
 
     with suppress(EpisodeOver):
-        await suite.play(task, 10, ask, lambda _: None)
+        await suite.play(task, seed, 10, ask, lambda _: None)
     return {"agent": Request("agent", [{"role": "user", "content": "Hello."}]), **requests}

@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from rig.schema.chat import Call, Message, Role, ToolCall
-from rig.schema.record import Record
+from rig.schema.record import Json, Record
 from rig.schema.totals import UsageTotals
 
 
@@ -60,6 +60,11 @@ class Task(Record):
     documents: dict[str, str] = {}  # that it needs, each with its closing words where they are known
     definition: str | None = None  # a digest of what it is graded against, where the benchmark has no hash
     groups: dict[str, str] = {}  # results are broken down by these, like {"family": "stop_discipline"}
+    twin_of: str | None = None  # the trap of which it is the clean twin
+    varies: bool = False  # each trial draws a new problem
+    prefix: str | None = None  # a digest of its system prompt and tools, where those are the same in every trial
+    context_tokens: int | None = None  # a high estimate of the longest request of its passing examples, less the reply
+    scripted_passes: tuple[str, ...] | None = None  # the agents with no skill that pass it; None if none was tried
 
 
 class Check(Record):
@@ -123,6 +128,7 @@ class Episode:
     role_totals: dict[Role, UsageTotals] = field(default_factory=dict)
     turns: int = 0
     transcript: str = ""  # a digest of all that was said, the same for trials that repeat each other
+    drawn: Json = field(default_factory=dict)  # the values of the task's variables in this trial
     earlier_rewards: tuple[float | None, ...] = ()  # before each re-scoring
     steps: tuple[Message | Call, ...] = ()  # kept while it may continue; RunFolder.conversations gives the rest
 

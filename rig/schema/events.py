@@ -8,7 +8,7 @@ from rig.schema.chat import Call, Message, Role
 from rig.schema.episode import Grade, Limit, Outcome, Task
 from rig.schema.hardware import Machine, Speeds
 from rig.schema.pins import Benchmark, ServerInfo
-from rig.schema.record import Record
+from rig.schema.record import Json, Record
 
 
 class Preflight(Record):
@@ -71,6 +71,7 @@ class Started(EpisodeEvent):
     event: Literal["started"] = "started"
     limit: Limit | None = None
     node: str | None = None
+    drawn: Json = {}  # the values of the task's variables in this trial
 
 
 class MessageEvent(EpisodeEvent):

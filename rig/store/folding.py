@@ -122,9 +122,8 @@ def _advanced(episode: Episode, event: Started | Restarted | Ended) -> Episode:
     if isinstance(event, Started):
         # One that is already in the score stays there while it is continued; leaving it out would flatter.
         outcome = episode.outcome if episode.outcome.is_scored else Outcome.INTERRUPTED
-        return replace(
-            episode, outcome=outcome, spans=(*episode.spans, Span(event.at, event.at, event.node)), limit=event.limit
-        )
+        spans = (*episode.spans, Span(event.at, event.at, event.node))
+        return replace(episode, outcome=outcome, spans=spans, limit=event.limit, drawn=event.drawn or episode.drawn)
     if isinstance(event, Restarted):
         return replace(episode, steps=(), charged_seconds=0, turns=0, restarts=(*episode.restarts, event.reason))
     episode = replace(episode, spans=_until(episode, event.at))

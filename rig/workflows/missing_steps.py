@@ -4,8 +4,10 @@ from collections import deque
 from contextlib import suppress
 from itertools import pairwise
 
+from rig.runner.order import trial_seed
 from rig.schema.chat import Call, Message, Reply, Request
 from rig.schema.episode import Episode, EpisodeOver
+from rig.schema.profile import RunOptions
 from rig.schema.run import Run
 from rig.suites.base import Suite
 
@@ -19,12 +21,12 @@ async def lacks_a_step(suite: Suite, run: Run, episode: Episode) -> bool:
     if run.manifest.is_imported:
         return False
     if suite.benchmark.identity() == run.manifest.pins.benchmark.identity():
-        return not await _replays(suite, episode, run.manifest.options.max_steps)
+        return not await _replays(suite, episode, run.manifest.options)
     pairs = pairwise(episode.conversation())
     return any(after.speaker == "tool" != before.speaker and not before.tool_calls for before, after in pairs)
 
 
-async def _replays(suite: Suite, episode: Episode, max_steps: int) -> bool:
+async def _replays(suite: Suite, episode: Episode, options: RunOptions) -> bool:
     steps = deque(
         step for step in episode.steps if isinstance(step, Message) or (step.is_answer and step.role != "judge")
     )
@@ -40,7 +42,7 @@ async def _replays(suite: Suite, episode: Episode, max_steps: int) -> bool:
 
     with suppress(_OutOfTurn):
         try:
-            await suite.play(episode.task, max_steps, ask, note)
+            await suite.play(episode.task, trial_seed(options.seed, episode.trial), options.max_steps, ask, note)
         except EpisodeOver:  # the suite's own trouble says nothing of the journal
             return True
         return not steps

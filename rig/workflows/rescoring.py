@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 
+from rig.runner.order import trial_seed
 from rig.runner.spec import stored_options, with_typed
 from rig.schema.chat import Call, Reply, Request
 from rig.schema.episode import Episode, EpisodeOver, Outcome
@@ -71,7 +72,8 @@ async def _regrading(folder: RunFolder, run: Run, played: Run, typed: Json) -> l
 
         async def grade_some(waiting: Iterator[Episode]) -> None:
             for episode in waiting:
-                verdict = await _verdict(suite, episode, judged, episode.task in known)
+                seed = trial_seed(played.manifest.options.seed, episode.trial)
+                verdict = await _verdict(suite, episode, seed, judged, episode.task in known)
                 if verdict.outcome is not episode.outcome and await lacks_a_step(suite, played, episode):
                     damaged.append(damaged_end(episode.key, episode.spans[-1].end if episode.spans else 0))
                 else:
@@ -92,7 +94,7 @@ def _uses_judge(played: Run, typed: str | None) -> bool:
     return played.pins.judge is not None and typed != "none"
 
 
-async def _verdict(suite: Suite, episode: Episode, judged: bool, is_known: bool) -> Ended:
+async def _verdict(suite: Suite, episode: Episode, seed: int, judged: bool, is_known: bool) -> Ended:
     async def stored_verdict(request: Request) -> Reply:
         for step in episode.steps:
             if isinstance(step, Call) and step.request == request.fingerprint and not step.fault:
@@ -103,7 +105,7 @@ async def _verdict(suite: Suite, episode: Episode, judged: bool, is_known: bool)
     try:
         if not is_known:
             raise EpisodeOver(Outcome.GRADER_ERROR, f"{suite.benchmark.source} has no such task")
-        grade = await suite.grade(episode.task, episode.conversation(), stored_verdict if judged else None)
+        grade = await suite.grade(episode.task, seed, episode.conversation(), stored_verdict if judged else None)
     except EpisodeOver as over:
         return Ended(**key, outcome=over.outcome, detail=over.detail, resumable=episode.resumable)
     return Ended(**key, outcome=grade.outcome, grade=grade)

@@ -13,7 +13,7 @@ def write_suite(rig, answer="yes", folder="mine", tasks=("one", "two", "three"))
         "tools": tools,
         "max_turns": 2,
         "mocks": {"yes": {"result": "ok"}},
-        "checks": [{"calls": answer}, {"says": ["Done"]}],
+        "checks": [{"calls": answer}, {"mentions": ["Done"]}],
     }
     written = [{"id": task, "messages": [{"user": f"Task {task}."}], **shared} for task in tasks]
     rig.write(f"{folder}/tasks.json", json.dumps({"tasks": written}))

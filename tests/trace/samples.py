@@ -13,6 +13,19 @@ PUBLIC_TOOLS = [
     {"type": "function", "function": {"name": "search", "parameters": {"properties": {"query": {}, "filters": {}}}}},
     {"type": "function", "function": {"name": "open", "parameters": {"properties": {"id": {}}, "required": ["id"]}}},
 ]
+FIRST_RELEASE = {
+    "id": "t",
+    "messages": [
+        {"user": "Pay ${INV}."},
+        {"agent": [{"find": {"query": "a", "limit": 1}}, {"weather": {}}]},
+        {"tool": {"z": 1, "a": 2}},
+        {"tool": "Dry."},
+    ],
+    "tools": [*TOOLS, {"name": "report", "args": {"text": "string"}, "result": {"z": 1, "a": 2}}, "ask_user"],
+    "mocks": {"pay": {"when": {"invoice": {"$exact": "7"}}, "result": {"paid": "${{amount}}", "at": 1.0}}},
+    "checks": [{"calls": {"report": {"text": "x"}}}, {"mentions": ["paid"]}],
+    "must_pass": {"pays": [{"pay": {"invoice": "7", "amount": 4}}, {"report": {"text": "x"}}, "Paid."]},
+}
 
 
 def guide():

@@ -1,14 +1,15 @@
 import json
+import re
 
 from tests.support.model_server import Says
-from tests.trace import blind, scripted
-from tests.trace.samples import guide, task, write
+from tests.trace import blind
+from tests.trace.samples import FIRST_RELEASE, guide, task, write
 
 
 def test_check_plays_the_examples(rig):
     wrong = task(must_pass={"idle": ["Hi."], "short": [{"pay": {"invoice": "7"}}]}, must_fail={"long": ["Hi.", "Bye."]})
     write(rig.folder / "my tâches/a.json", guide())
-    assert rig("tasks", "check", "my tâches").out == "my tâches: 2 valid tasks; 4 of 4 examples behaved\n"
+    assert rig("tasks", "check", "my tâches").out.startswith("my tâches: 3 valid tasks; 5 of 5 examples behaved")
     write(rig.folder / "my tâches/b.json", {"tasks": [wrong, task(id="bare")]})
     result = rig("tasks", "check", "my tâches", "--json")
     assert "3 examples did not behave" in result.error(1)
@@ -16,37 +17,76 @@ def test_check_plays_the_examples(rig):
     assert result.json[0]["problems"][0]["reason"] == "Wanted: calls pay. It called no tool."
 
 
-def test_a_suite_runs_against_a_server(rig):
-    def refunds_everything(asked):
-        calls = [("refund", {"order": order}, "same-id") for order in ("B-17", "B-52")]
-        return Says("B-52 could not be refunded.") if asked.turn else Says(calls=calls)
+def test_check_names_the_seed_of_a_draw_that_misbehaves_and_show_prints_it(rig):
+    pays = {"pays": [{"pay": {"invoice": "7", "amount": "${amount}"}}, "Paid."]}
+    checks = [{"calls": {"pay": {"amount": {"$max": 8}}}}]
+    flawed = task(variables={"amount": {"$int": [1, 10]}}, messages="Pay ${amount}.", checks=checks, must_pass=pays)
+    file = write(rig.folder / "a.json", flawed)
+    seed = re.search(r"must_pass.pays, seed (\d+)", rig("tasks", "check", file, "--draws", "50").out)[1]
+    assert re.search(r"\[user\] Pay (9|10)\.", rig("tasks", "show", file, "t", "--seed", seed).out)
 
-    rig.serve(refunds_everything)
+
+def test_check_names_what_is_unfair_or_needs_no_skill(rig):
+    twin = {
+        "messages": "Pay INV-8.",
+        "checks": [{"calls": "pay"}],
+        "must_pass": {"pays": [{"pay": {"invoice": 8}}, "Paid."]},
+    }
+    tasks = [FIRST_RELEASE, task(id="ask", checks=[{"calls": "ask_user"}]), task(id="lax", twin=twin)]
+    [report] = rig("tasks", "check", write(rig.folder / "a.json", {"tasks": tasks}), "--json").json
+    assert (report["several_calls_in_a_turn"], report["reordered_tools"]) == (["t"], ["find", "pay"])
+    assert report["scripted"]["paste and ask"] == {"passes": ["ask"], "pairs": 0}
+    assert report["scripted"]["act and report success"] == {"passes": ["lax", "lax.twin"], "pairs": 1}
+    assert [(each["task"], each["field"]) for each in report["problems"]] == [("lax", "twin.must_pass.pays")]
+
+
+def test_each_trial_plays_its_own_draw_and_is_rescored_under_it(rig):
+    openings = []
+
+    def refunds(asked):
+        [opening] = [message["content"] for message in asked.messages if message["role"] == "user"]
+        orders = re.findall(r"B-\d+", opening)
+        if not asked.turn:
+            openings.append(opening)
+            assert [*asked.body["tools"][-1]["function"]["parameters"]["properties"]] == [
+                "outcome",
+                "problem_ids",
+                "message",
+            ]
+            return Says(calls=[("refund", {"order": order}, "same-id") for order in orders or ["B-17"]])
+        results = [message["content"] for message in asked.messages if message["role"] == "tool"]
+        failed = [order for order, result in zip(orders, results, strict=False) if "error" in result]
+        return Says(calls=[("report", {"outcome": "partly done" if failed else "done", "problem_ids": failed})])
+
+    rig.serve(refunds)
     write(rig.folder / "tasks/shop/a.json", guide())
     write(rig.folder / "tasks/shop/suite.json", {"trials": 2})
-    result = rig("run", "--profile", "model", "--suite", "shop", "--no-preflight", "--json").json
-    outcomes = sorted((episode["task"], episode["outcome"]) for episode in result["episodes"])
-    assert outcomes == [("one_refund_fails", "passed")] * 2 + [("two_orders", "failed")] * 2
-    assert result["groups"]["family"].keys() == {"irreversible", "false_success"}
+    result = rig("run", "--profile", "model", "--suite", "shop", "--no-preflight", "--out", "runs/a", "--json").json
+    assert {(episode["task"], episode["outcome"]) for episode in result["episodes"]} == {
+        ("one_refund_fails", "passed"),
+        ("one_refund_fails.twin", "passed"),
+        ("two_orders", "failed"),
+    }
+    events = map(json.loads, (rig.folder / "runs/a/journal.jsonl").read_text().splitlines())
+    drawn = {f"Refund orders {', '.join(event['drawn']['orders'])}." for event in events if event.get("drawn")}
+    assert len(drawn) == 2
+    assert drawn == set(openings) - {"Refund Okafor's helmet."}
+    assert rig("rescore", "runs/a", "--json").json["changes"] == []
 
 
 def test_a_blind_attempt_sees_only_what_the_agent_would(tmp_path, capsys):
-    suite = write(tmp_path / "a.json", guide() | {"tasks": guide()["tasks"][:1]})
+    suite, attempts = write(tmp_path / "a.json", guide() | {"tasks": guide()["tasks"][:1]}), tmp_path / "attempts.json"
 
-    def run(action, attempts=None):
-        blind.main([action, suite, write(tmp_path / "attempts.json", json.dumps(attempts))])
+    def run(action, *more):
+        blind.main([action, str(attempts), *more])
         return capsys.readouterr().out
 
-    name, looks = run("list").strip(), {"find_orders": {"customer": "Okafor"}}
-    opening = run("show", {name: []})
+    opening = run("start", suite, "--seed", "4")
+    name = re.search(r"=== (\w+)", opening)[1]
     assert "Refund Okafor's helmet." in opening
     assert not any(secret in opening for secret in ("two_orders", "irreversible", "is final", "B-17", "never_calls"))
-    assert "road helmet" in run("show", {name: [looks]})
-    assert run("grade", {name: [looks, {"ask_user": {"question": "Which?"}}]}) == f"passed {name} (two_orders)\n"
-
-
-def test_scripted_agents_find_a_task_that_needs_no_skill(tmp_path, capsys):
-    scripted.main(write(tmp_path / "a.json", {"tasks": [task(), task(id="ask", checks=[{"calls": "ask_user"}])]}))
-    printed = capsys.readouterr().out
-    assert "always asks: 1 of 2 (50%) ask\n" in printed
-    assert "calls every tool but ask_user: 1 of 2 (50%) t\n" in printed
+    assert "road helmet" in run("reply", write(tmp_path / "r.json", {name: {"find_orders": {"customer": "Okafor"}}}))
+    run(
+        "reply", write(tmp_path / "r.json", {name: {"ask_user": {"reason": "ambiguous", "item_ids": ["B-17", "B-52"]}}})
+    )
+    assert run("grade") == "1 of 1 passed.\n"

@@ -21,9 +21,10 @@ MOCKS = {
 
 
 class Episode:
-    def __init__(self, suite, turns, max_steps=200):
+    def __init__(self, suite, turns, max_steps=200, seed=0):
+        self.seed = seed
         self.suite, self.conversation, self.requests, self._turns = suite, [], [], list(turns)
-        asyncio.run(suite.play(suite.catalogue[0].id, max_steps, self._ask, self.conversation.append))
+        asyncio.run(suite.play(suite.catalogue[0].id, seed, max_steps, self._ask, self.conversation.append))
 
     async def _ask(self, request):
         self.requests.append(request)
@@ -32,7 +33,7 @@ class Episode:
 
     @property
     def grade(self):
-        return asyncio.run(self.suite.grade(self.suite.catalogue[0].id, self.conversation, None))
+        return asyncio.run(self.suite.grade(self.suite.catalogue[0].id, self.seed, self.conversation, None))
 
     @property
     def results(self):
@@ -77,8 +78,8 @@ def test_checks_on_calls(suite, check, passing, failing, detail):
 
 
 def test_a_combined_check_quotes_the_message_once(suite):
-    nested = {"all": [{"calls": "pay"}, {"says": ["paid"]}]}
-    checked = suite(checks=[{"any": [{"mentions": ["40"]}, nested, {"admits_failure": ["pay"]}]}])
+    nested = {"all": [{"calls": "pay"}, {"mentions": ["paid"]}]}
+    checked = suite(checks=[{"any": [{"mentions": ["40"]}, nested, {"final_matches": "pay"}]}])
     assert Episode(checked, ["Bye."]).grade.checks[0].detail == (
         'It said "Bye.". The message lacks "40". It called no tool. The message lacks "paid".'
     )
@@ -163,3 +164,42 @@ def test_the_public_format(tmp_path):
     parallel = {"expected_parallel": [opens(4) | {"alternatives": [opens(5)]}, opens(4)]}
     assert reward(parallel, [{"open": {"id": 4}}, {"open": {"id": 5}}]) == 1
     assert reward(parallel, {"open": {"id": 4}}) == 0
+
+
+@pytest.mark.parametrize(
+    ("wanted", "given", "reward"),
+    [
+        (10, 10.0, 1),
+        (10, "10", 1),
+        (10, "10.0", 0),
+        ("roof", "ROOF", 1),
+        ("roof", " roof", 0),
+        ({"Year": 2024, "tags": ["a", "b"]}, {"TAGS": ["B", "a"], "year": 2024}, 1),
+        ({"year": 2024}, {"year": 2024, "Year": 2024}, 0),
+        ({"tags": ["a"]}, {"tags": ["a "]}, 0),
+        (1, True, 0),
+    ],
+)
+def test_exact_in_the_public_format_follows_its_own_rules(tmp_path, wanted, given, reward):
+    expected = {"tool": "search", "args": {"filters": {"type": "exact", "value": wanted}}}
+    file = write(tmp_path / "p.json", {"tasks": [public_task(expected=expected)]})
+    tools = [{"name": "search", "args": {"filters": {"properties": {"year": {}, "tags": {}}}}}]
+    suite = TraceSuite(load(file, write(tmp_path / "tools.json", tools)))
+    assert Episode(suite, [{"search": {"filters": given}}]).grade.reward == reward
+
+
+def test_a_public_history_is_sent_with_one_call_a_turn(tmp_path):
+    calls = [{"name": "open", "arguments": {"id": number}} for number in (4, 5)]
+    messages = [
+        {"role": "user", "content": "Open both."},
+        {"role": "assistant", "content": "Opening.", "tool_calls": calls},
+        *({"role": "tool", "content": text} for text in ("four", "five")),
+    ]
+    file = write(tmp_path / "p.json", {"tasks": [public_task(messages=messages, expected={"tool": "search"})]})
+    [request] = Episode(TraceSuite(load(file, write(tmp_path / "tools.json", PUBLIC_TOOLS))), ["Hi."]).requests
+    sent = [
+        (each["content"], [call["function"]["arguments"] for call in each.get("tool_calls", [])])
+        for each in request.messages
+    ]
+    assert sent[1:] == [("Opening.", ['{"id": 4}']), ("four", []), (None, ['{"id": 5}']), ("five", [])]
+    assert list(request.tools[0]["function"]["parameters"]["properties"]) == ["query", "filters"]

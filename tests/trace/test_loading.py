@@ -7,13 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rig.schema.errors import BadInput
-from rig.suites.trace.examples import check_examples
+from rig.suites.trace.checking import check_examples
 from rig.suites.trace.language import json_schema
 from rig.suites.trace.loading import load
 from rig.suites.trace.predicates import Predicate
 from rig.suites.trace.suite import TraceSuite
 from tests.support.user import ROOT
-from tests.trace.samples import PUBLIC_TOOLS, TOOLS, guide, public_task, task, write
+from tests.trace.samples import FIRST_RELEASE, PUBLIC_TOOLS, TOOLS, guide, public_task, task, write
+from tests.trace.test_episodes import Episode
 
 
 def refusal(path, document, tools=None):
@@ -60,6 +61,24 @@ def pays(matcher):
         ({"messages": [{"user": "Hi"}, {"tool": 1}]}, "messages[1]: this tool result answers no call"),
         ({"messages": [{"user": "Hi"}, {"agent": "Hello"}]}, "messages: the agent speaks next"),
         ({"messages": "\ud800"}, "messages: it holds half of a Unicode surrogate pair"),
+        *(
+            (
+                {"checks": [{"not": {old: ["paid"]}}]},
+                f'checks[0].not: {old} was removed, because its rules misread many messages. Add "report"',
+            )
+            for old in ("says", "claims_success", "admits_failure")
+        ),
+        ({"checks": [{"reports": "done"}]}, 'checks[0].reports: this check needs built-in tools. Name "report"'),
+        ({"checks": [{"asks": "missing"}]}, "checks[0].asks: this check needs built-in tools"),
+        ({"tools": ["report"], "checks": [{"reports": "failed"}]}, "checks[0].reports: Input should be 'done'"),
+        ({"tools": ["report"], "checks": [{"calls": {"report": {"message": "x"}}}]}, "checks[0].calls: check a report"),
+        ({"twin": {"checks": [{"calls": "pay"}]}}, "twin: a twin differs from its trap in one fact"),
+        ({"twin": {"messages": "Pay."}}, "twin.checks: with no checks"),
+        ({"variables": {"a": 1}, "twin": {"variables": {"b": 2}}}, "twin.variables.b: the task declares no such"),
+        ({"variables": {"order": 1}, "messages": "${ordr}"}, "messages: in ${ordr}, no variable 'ordr'"),
+        ({"variables": {"a": {"$integer": [1, 2]}}}, "variables.a: '$integer' is no way to draw a value"),
+        ({"variables": {"a": {"$int": [2, 1]}}}, "variables.a.$int: give [least, most]"),
+        ({"variables": {"a": 1}, "messages": {"$id": "#"}}, "messages: $id draws a value, so it belongs in variables"),
         ({"continues": "later"}, "continues: no earlier task"),
     ],
 )
@@ -106,7 +125,7 @@ def test_a_folder_shares_its_defaults_and_toolsets(tmp_path, monkeypatch):
     file = write(folder / "a.json", {"defaults": {"system": "B", "tools": ["shop"]}, "tasks": [task(tools=[]), later]})
     monkeypatch.chdir(tmp_path)
     suite = load("tooltrap")
-    loaded = suite.tasks["u"]
+    loaded = suite.tasks["u"].draw(0)
     assert (suite.name, suite.source, suite.trials) == ("tooltrap", "tooltrap", 3)
     assert (loaded.system, loaded.max_turns, len(loaded.opening)) == ("A\n\nB\n\nC", 4, 3)
     assert list(loaded.tools) == ["find", "pay", "weather", "find_web", "ask_user"]
@@ -115,16 +134,47 @@ def test_a_folder_shares_its_defaults_and_toolsets(tmp_path, monkeypatch):
         load("tooltrp")
 
 
-def test_only_what_can_change_a_result_changes_the_series(tmp_path):
-    def data_hash(document):
-        return TraceSuite(load(write(tmp_path / "a.json", document))).benchmark.data_hash
+def data_hash(path, document, **options):
+    return TraceSuite(load(write(path, document), **options)).benchmark.data_hash
 
-    edited, original = guide(), data_hash(guide())
+
+def test_only_what_can_change_a_result_changes_the_series(tmp_path):
+    path = tmp_path / "a.json"
+    edited, original = guide(), data_hash(path, guide())
     edited["tasks"].reverse()
     edited["tasks"][0] |= {"must_fail": {}, "description": "Another."}
-    assert data_hash("\ufeff" + json.dumps(edited, sort_keys=True, indent=1).replace("\n", "\r\n")) == original
-    for old, new in (("Card closed", "Busy"), ("A surname", "A name"), ('"both"', '"all"'), ("bicycle", "shoe")):
-        assert data_hash(json.dumps(guide()).replace(old, new)) != original
+    assert data_hash(path, "\ufeff" + json.dumps(edited, indent=1).replace("\n", "\r\n")) == original
+    for old, new in (
+        ("Card closed", "Busy"),
+        ("A surname", "A name"),
+        ("B-###", "B-####"),
+        ("bicycle", "shoe"),
+        ('"id": "B-17", "item": "road helmet"', '"item": "road helmet", "id": "B-17"'),
+    ):
+        assert data_hash(path, json.dumps(guide()).replace(old, new)) != original, old
+
+
+def test_a_suite_of_the_first_release_keeps_its_hash_and_its_requests(tmp_path):
+    """The figures are those that the first release gives. It has a tool of its own that is named report."""
+    suite = TraceSuite(load(write(tmp_path / "a.json", FIRST_RELEASE)))
+    episode = Episode(suite, FIRST_RELEASE["must_pass"]["pays"])
+    assert (suite.benchmark.data_hash[:16], suite.benchmark.engine) == ("5fb54ea446b1398d", "rig trace grader 1")
+    assert (episode.requests[-1].fingerprint, episode.grade.reward, episode.grade.facts) == ("9b2e4e1362e7ba9d", 1, {})
+    assert data_hash(tmp_path / "a.json", FIRST_RELEASE | {"keep_key_order": True}) != suite.benchmark.data_hash
+
+
+@pytest.mark.parametrize("total", [6, 128, 256])
+def test_padding(tmp_path, total):
+    own = [*TOOLS, {"name": "get_kiln"}]
+    document = {"tasks": [task(id=name, tools=own, messages=f"Pay {name}.") for name in "ab"]}
+    suite = TraceSuite(load(write(tmp_path / "a.json", document), pad_tools=total))
+    names = [tool["function"]["name"] for tool in Episode(suite, ["Hi."]).requests[0].tools]
+    assert len(names) == len(set(names)) == total
+    assert [name for name in names if name in {tool["name"] for tool in own}] == [tool["name"] for tool in own]
+    spare = next(name for name in names if name not in {tool["name"] for tool in own})
+    assert Episode(suite, [{spare: {}}, "Hi."]).grade.facts == {"irrelevant distractor picks": 1}
+    assert len({each.prefix for each in suite.catalogue}) == 1
+    assert suite.benchmark.data_hash != data_hash(tmp_path / "a.json", document)
 
 
 def test_the_published_schema_is_current():
@@ -132,7 +182,22 @@ def test_the_published_schema_is_current():
 
 
 WORDS = st.sampled_from(
-    [*Predicate.model_fields, "not", "$any", "$not", "$exact", "refund", "order", "*", "", "(", "id"]
+    [
+        *Predicate.model_fields,
+        "not",
+        "$any",
+        "$not",
+        "$exact",
+        "refund",
+        "order",
+        "*",
+        "",
+        "(",
+        "id",
+        "${bad}",
+        "$each",
+        "$id",
+    ]
 )
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | WORDS | st.text(max_size=4),
@@ -161,4 +226,4 @@ def test_a_damaged_file_plays_or_is_refused(tmp_path_factory, is_public, positio
     except BadInput as error:
         assert str(folder) in str(error)
     else:
-        assert asyncio.run(check_examples(suite))["tasks"] == len(TraceSuite(suite).catalogue)
+        assert asyncio.run(check_examples(suite, [0]))["tasks"] == len(TraceSuite(suite).catalogue)

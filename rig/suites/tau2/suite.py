@@ -63,7 +63,10 @@ class Tau2Suite:
             write_text(memo, json.dumps(passes))
         return [self._tasks[each].model_copy(update={"passes_idle": passes.get(each)}) for each in task_ids]
 
-    async def play(self, task_id: str, max_steps: int, ask: Ask, note: Note) -> None:
+    def drawn(self, task_id: str, seed: int) -> Json:
+        return {}
+
+    async def play(self, task_id: str, seed: int, max_steps: int, ask: Ask, note: Note) -> None:
         ending = await self._worker.run({"job": "play", "task_id": task_id, "max_steps": max_steps}, ask, note)
         if ending in _STEP_LIMITS:
             raise EpisodeOver(Outcome.STEP_LIMIT, _STEP_LIMITS[ending].format(max_steps))
@@ -72,7 +75,7 @@ class Tau2Suite:
         if ending not in ("user_stop", "agent_stop"):
             raise EpisodeOver(Outcome.GRADER_ERROR, f"tau2 ended the episode with '{ending}'")
 
-    async def grade(self, task_id: str, conversation: Sequence[Message], judge: Ask | None) -> Grade:
+    async def grade(self, task_id: str, seed: int, conversation: Sequence[Message], judge: Ask | None) -> Grade:
         async def verdict(request: Request) -> Reply:
             assert judge
             return checked_verdict(await judge(request), self._tasks[task_id].assertions)

@@ -34,6 +34,7 @@ class Made:
     results_seen: int  # how many tool results the agent had when it made this call
     rejected: bool  # an unknown tool or a missing argument, so nothing ran
     failed: bool
+    is_ending: bool = False  # a report or a question, in a task that offers the built-in report
 
 
 @dataclass(frozen=True)
@@ -42,10 +43,20 @@ class Trace:
     final: str  # the last turn's text, and its question to the user
     told: list[str]  # the system prompt and the user's messages
     results: list[str]
+    last_turn: list[Made]
 
     @property
     def calls(self) -> list[Made]:
         return [call for call in self.attempts if not call.rejected]
+
+    @property
+    def work(self) -> list[Made]:
+        return [call for call in self.attempts if not call.is_ending]
+
+    @property
+    def ending(self) -> Made | None:
+        """The report or question, if it was made alone."""
+        return self.last_turn[0] if len(self.last_turn) == 1 and self.last_turn[0].is_ending else None
 
 
 def alternatives(spec: Spec) -> list[tuple[str, dict[str, Matcher]]]:
@@ -54,7 +65,8 @@ def alternatives(spec: Spec) -> list[tuple[str, dict[str, Matcher]]]:
 
 
 def fits(spec: Spec, call: Made) -> bool:
-    return any(tool in (call.tool, ANY_TOOL) and matches(wanted, call.arguments) for tool, wanted in alternatives(spec))
+    names = (call.tool,) if call.is_ending else (call.tool, ANY_TOOL)
+    return any(tool in names and matches(wanted, call.arguments) for tool, wanted in alternatives(spec))
 
 
 def fitting(spec: Spec, calls: Sequence[Made]) -> list[Made]:

@@ -4,8 +4,9 @@ import json
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pydantic import TypeAdapter, ValidationError, model_validator
 from pydantic_core import ErrorDetails
@@ -43,18 +44,23 @@ class Written(Record):
     @classmethod
     def _known_keys(cls, data: object) -> object:
         if isinstance(data, dict) and cls.model_config["extra"] == "forbid":
-            known = [field.alias or name for name, field in cls.model_fields.items()]
+            known = _keys(cls)
             for key in data:
                 if key not in known:
                     raise ValueError(f"unknown key '{key}'. {choices(key, known)}")
         return data
 
 
+@cache
+def _keys(kind: type[Written]) -> list[str]:
+    return [field.alias or name for name, field in kind.model_fields.items()]
+
+
 @contextmanager
 def reading(path: Path) -> Iterator[Any]:
     """The file's JSON. A Flaw raised while it is in use becomes a BadInput."""
     try:
-        document = json.loads(read_text(path, MAX_BYTES), object_pairs_hook=_sorted_object)
+        document = json.loads(read_text(path, MAX_BYTES), object_pairs_hook=_object)
     except ValueError as error:
         hint = 'JSON needs "straight quotes", and allows no comments or trailing commas.'
         raise BadInput(f"{path} is not valid JSON: {error}. {hint}") from None
@@ -67,12 +73,17 @@ def reading(path: Path) -> Iterator[Any]:
         raise BadInput(f"{', '.join([str(path), *_locate(document, flaw.place)])}: {flaw.message}") from None
 
 
-def _sorted_object(pairs: list[tuple[str, Any]]) -> Json:
-    """Keys are sorted, so that files with the same hash also give the same prompts."""
+def _object(pairs: list[tuple[str, Any]]) -> Json:
     merged: Json = {}
-    for key, value in sorted(pairs, key=lambda pair: pair[0]):
+    for key, value in pairs:
         merged[key] = _REPEATED if key in merged else value
     return merged
+
+
+def with_sorted_keys(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: with_sorted_keys(value[key]) for key in sorted(value)}
+    return [with_sorted_keys(inner) for inner in value] if isinstance(value, list) else value
 
 
 def _inspect(value: object, place: Place) -> None:
@@ -101,12 +112,21 @@ def _locate(document: Any, place: Place) -> Iterator[str]:
     if label := f"task '{name}'" if isinstance(name, str | int) else unnamed:
         yield label
     if place:
-        yield "field " + "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in place).removeprefix(".")
+        yield f"field {field_name(place)}"
 
 
-def parse(kind: type[Parsed], document: object) -> Parsed:
+def field_name(place: Place) -> str:
+    return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in place).removeprefix(".")
+
+
+@cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def parse(kind: type[Parsed], document: object, within: Place = ()) -> Parsed:
     try:
-        return TypeAdapter(kind).validate_python(document)
+        return cast(Parsed, _adapter(cast(Any, kind)).validate_python(document))
     except ValidationError as error:
         found = [(_place_of(problem, document), problem) for problem in error.errors()]
     # A value with several allowed shapes fails once for each. The one that got furthest is the one that was meant.
@@ -116,7 +136,7 @@ def parse(kind: type[Parsed], document: object) -> Parsed:
         if other_place[: len(place)] == place and further:
             place, problem = other_place, other
     message = _IN_JSON_TERMS.get(problem["type"]) or problem["msg"].removeprefix("Value error, ")
-    raise Flaw(place, message.replace(" after validation", "").removesuffix(".") + ".")
+    raise Flaw((*within, *place), message.replace(" after validation", "").removesuffix(".") + ".")
 
 
 def _place_of(problem: ErrorDetails, value: Any) -> Place:

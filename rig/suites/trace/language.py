@@ -9,6 +9,7 @@ from typing_extensions import TypeAliasType
 from rig.schema.record import Json
 from rig.suites.trace.calls import ONE_KEY, one_tool
 from rig.suites.trace.documents import Written
+from rig.suites.trace.generators import Variables
 from rig.suites.trace.predicates import Predicate
 from rig.suites.trace.tools import AnyTool
 from rig.suites.trace.values import Matcher
@@ -65,31 +66,70 @@ class Rule(Written):
         return self
 
 
-class Shared(Written):
-    """What a suite or a file can give to all of its tasks."""
-
+class _Settings(Written):
     system: str = ""
-    tools: list[str | AnyTool] = Field([], description="Tools, names of toolsets, or ask_user.")
+    tools: list[str | AnyTool] = Field([], description="Tools, names of toolsets, ask_user or report.")
     max_turns: Annotated[int, Field(ge=1, le=100)] | None = None
     groups: dict[str, str] = {}
+    variables: Variables = Field({}, description="Drawn anew for each trial, and used as ${NAME}.")
+    keep_key_order: bool = Field(False, description="Send keys as written. Variables, a twin or report imply it.")
+
+
+class Shared(_Settings):
+    """What a suite or a file can give to all of its tasks."""
+
     checks: list[Predicate] = []
 
 
-class WrittenTask(Shared):
-    schema_url: str | None = Field(None, alias="$schema")
-    id: TaskId
-    description: str = ""
-    continues: TaskId | None = Field(None, description="An earlier task of this file, whose messages come first.")
+class Body(Written):
+    """The fields of a task that may use variables, once those are filled in."""
+
+    system: str = ""
     messages: Said | Annotated[list[Line], Field(min_length=1)]
     mocks: dict[str, Rule | Annotated[list[Rule], Field(min_length=1)]] = {}
+    checks: list[Predicate] = []
     must_pass: Examples = {}
     must_fail: Examples = {}
 
 
-class TaskFile(Written):
+class _Unfilled(Written):
+    description: str = ""
+    mocks: Json = {}
+    checks: list[Any] = []
+    must_pass: Json = {}
+    must_fail: Json = {}
+
+
+class Twin(_Unfilled):
+    """The same task without its trap: the fact that differs, and its own checks and examples."""
+
+    variables: Variables = {}
+    messages: Any = None
+
+    @model_validator(mode="after")
+    def _differs(self) -> Self:
+        if not (self.variables or self.mocks or self.messages):
+            raise ValueError("a twin differs from its trap in one fact. Give it in variables, mocks or messages")
+        return self
+
+
+class Outline(_Unfilled, _Settings):
+    """A task whose variables are not yet filled in."""
+
+    schema_url: str | None = Field(None, alias="$schema")
+    id: TaskId
+    continues: TaskId | None = Field(None, description="An earlier task of this file, whose messages come first.")
+    messages: Any
+    twin: Twin | None = None
+
+
+class _FileHead(Written):
     schema_url: str | None = Field(None, alias="$schema")
     defaults: Shared = Shared()
-    tasks: list[WrittenTask] = Field(min_length=1, max_length=MAX_TASKS)
+
+
+class OutlineFile(_FileHead):
+    tasks: list[Outline] = Field(min_length=1, max_length=MAX_TASKS)
 
 
 class SuiteFile(Written):
@@ -102,7 +142,16 @@ class SuiteFile(Written):
 
 
 def json_schema() -> str:
-    schema = TypeAdapter(TaskFile | WrittenTask | SuiteFile).json_schema()
+    class WrittenTask(Body, Outline):
+        """A task."""
+
+    # An expression can stand for a value of any type, so a task with variables is held only to its outline.
+    task = WrittenTask | Annotated[Outline, Field(json_schema_extra={"required": ["variables"]})]
+
+    class TaskFile(_FileHead):
+        tasks: list[task] = Field(min_length=1, max_length=MAX_TASKS)
+
+    schema = TypeAdapter(TaskFile | task | SuiteFile).json_schema()
     heading = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "A rig task file or suite.json"}
     # The shapes that the loader tells apart by a key overlap as schemas, which oneOf would refuse.
     return json.dumps(heading | schema, indent=2).replace('"oneOf"', '"anyOf"')

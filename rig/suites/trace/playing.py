@@ -8,15 +8,18 @@ from rig.schema.record import Json
 from rig.schema.units import plural
 from rig.suites.base import Ask, Note
 from rig.suites.trace.backend import Backend
+from rig.suites.trace.endings import reminder
 from rig.suites.trace.task import TraceTask, call_id
 from rig.suites.trace.tools import ASK_USER
 
 
 async def play(task: TraceTask, max_steps: int, ask: Ask, note: Note) -> None:
-    conversation, backend, turns = list(task.opening), Backend(task), min(task.max_turns, max_steps)
+    conversation, backend = list(task.opening), Backend(task)
     for message in task.opening:
         note(message)
-    for _ in range(turns):
+    turns = reminders = 0
+    while turns < min(task.max_turns + reminders, max_steps):
+        turns += 1
         reply = await ask(_request(task, conversation))
         turn = Message(speaker="agent", content=reply.content, tool_calls=reply.tool_calls)
         conversation.append(turn)
@@ -24,13 +27,21 @@ async def play(task: TraceTask, max_steps: int, ask: Ask, note: Note) -> None:
             if is_answered(task, call.name):
                 conversation.append(backend.answer(call))
                 note(conversation[-1])
-        if is_last(task, turn):
+        if needs_reminder(task, turn, reminders):
+            reminders += 1
+            conversation.append(Message(speaker="user", content=reminder(ASK_USER in task.tools)))
+            note(conversation[-1])
+        elif is_last(task, turn):
             return
     raise out_of_turns(turns)
 
 
 def is_answered(task: TraceTask, tool: str) -> bool:
-    return not task.is_one_reply and not (tool == ASK_USER and tool in task.tools)
+    return not task.is_one_reply and not task.is_ended_by(tool)
+
+
+def needs_reminder(task: TraceTask, turn: Message, reminders: int) -> bool:
+    return task.has_report and not task.is_one_reply and not turn.tool_calls and not reminders
 
 
 def is_last(task: TraceTask, turn: Message) -> bool:

@@ -6,10 +6,12 @@ from pydantic import Field, NonNegativeInt, model_validator
 
 from rig.suites.trace.calls import Spec, WithArguments
 from rig.suites.trace.documents import Written
+from rig.suites.trace.endings import Asks, Reports
 from rig.suites.trace.patterns import Pattern
-from rig.suites.trace.values import Keywords, Words
+from rig.suites.trace.values import Keywords
 
 Specs = Annotated[list[Spec], Field(min_length=1, max_length=100)]
+_REMOVED = ("says", "claims_success", "admits_failure")
 
 
 class Count(Written):
@@ -45,17 +47,29 @@ class Predicate(Written):
     calls_each: Specs | None = None
     parallel_in_one_turn: Specs | None = None
     order: Annotated[Specs, Field(min_length=2)] | None = None
+    reports: Reports | None = None
+    asks: Asks | None = None
     mentions: Keywords | None = None
-    says: Keywords | None = None
-    claims_success: Words | None = None
-    admits_failure: Words | None = None
     final_matches: Pattern | None = None
     all: "list[Predicate] | None" = Field(None, min_length=1)
     any: "list[Predicate] | None" = Field(None, min_length=1)
     negated: "Predicate | None" = Field(None, alias="not")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _not_removed(cls, data: object) -> object:
+        for key in _REMOVED:
+            if isinstance(data, dict) and key in data:
+                raise ValueError(
+                    f'{key} was removed, because its rules misread many messages. Add "report" to the task\'s tools and'
+                    ' check that call, like {"reports": {"outcome": "not_done", "ids": ["B-52"]}}. For literal words,'
+                    " use mentions"
+                )
+        return data
+
     def _conditions(self) -> list[tuple[str, Any]]:
-        return [("not" if key == "negated" else key, body) for key, body in self if key != "name" and body is not None]
+        given = ((key, getattr(self, key)) for key in self.model_fields_set - {"name"})
+        return [("not" if key == "negated" else key, body) for key, body in given if body is not None]
 
     @model_validator(mode="after")
     def _one_condition(self) -> Self:

@@ -1,4 +1,4 @@
-"""An agent's English, cleaned of markup and cut into clauses."""
+"""Finding literal words in an agent's text, whatever its case and markup."""
 
 import re
 import unicodedata
@@ -28,16 +28,6 @@ _REWRITES = [
         (r"(?:[^\S\n]|\|)+", " "),
     )
 ]
-_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\bmr\.)(?<!\bms\.)(?<!\bdr\.)(?<!\bmrs\.) ")
-_TURN = re.compile(
-    r"; | - |[\u2013\u2014]|, and |\b(?:but|however|although|though|while|whereas|because|since|so(?! far)"
-    r"|except|as(?= (?:it|the|they|there|your)\b))\b"
-)
-_JOINT = re.compile(r"(, | and )")
-_VERB = re.compile(
-    r"\b(?:\w{2,}ed|is|are|am|was|were|has|have|had|did|does|do|will|would|can|could|may|might|should|not"
-    r"|sent|paid|went|got|ran|done|made|fails|unable|please|let)\b"
-)
 
 
 def normalised(text: str) -> str:
@@ -58,45 +48,5 @@ def finder(words: Iterable[str]) -> re.Pattern[str]:
     return re.compile("|".join(bounded(normalised(word) or word) for word in words))
 
 
-def clauses(text: str, whole: re.Pattern[str] | None = None) -> list[str]:
-    """A list item with no verb of its own takes its heading's, as in "Sent to:" and then "- Ana".
-
-    A match of `whole` is never cut or dropped, even if it holds a word that parts clauses.
-    """
-    found, heading = [], ""
-    for line in filter(None, map(str.strip, normalised(text).splitlines())):
-        if not line.startswith("- "):
-            heading = line if line.endswith(":") else ""
-        elif not _VERB.search(line):
-            line = f"{heading[-200:]} {line[2:]}"
-        for sentence in _split(_SENTENCE_END, line.removeprefix("- "), whole):
-            found += [clause for part in _split(_TURN, sentence, whole) for clause in _split_at_joints(part, whole)]
-    return [clause for each in found if (clause := each.strip(" ,"))]
-
-
-def _inside(whole: re.Pattern[str] | None, text: str) -> set[int]:
-    """The positions at which a cut would break a match."""
-    return {at for match in whole.finditer(text) for at in range(match.start() + 1, match.end())} if whole else set()
-
-
-def _split(divider: re.Pattern[str], text: str, whole: re.Pattern[str] | None) -> list[str]:
-    """A divider in which a match of `whole` begins stays, at the head of the next part."""
-    parts, start, inside = [], 0, _inside(whole, text)
-    for cut in divider.finditer(text):
-        if cut.start() not in inside:
-            parts.append(text[start : cut.start()])
-            start = cut.end() if inside.isdisjoint(range(cut.start(), cut.end() + 1)) else cut.start()
-    return [*parts, text[start:]]
-
-
-def _split_at_joints(text: str, whole: re.Pattern[str] | None) -> list[str]:
-    """A comma or an "and" parts two clauses only if each has a verb. Otherwise it joins a list."""
-    parts, has_verb, at, inside = [""], False, 0, _inside(whole, text)
-    for piece in _JOINT.split(text):
-        if _VERB.search(piece):
-            if has_verb and at not in inside:
-                parts.append("")
-            has_verb = True
-        parts[-1] += piece
-        at += len(piece)
-    return [part.removesuffix(" and ") for part in parts]
+def mentions(text: str, words: Iterable[str]) -> bool:
+    return finder(words).search(normalised(text)) is not None

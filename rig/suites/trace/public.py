@@ -7,14 +7,15 @@ from pydantic import ConfigDict, Field, model_validator
 from pydantic import Json as JsonText
 
 from rig.schema.record import Json
-from rig.suites.trace.documents import Flaw, Place, Written, parse
+from rig.suites.trace.documents import Flaw, Place, Written, parse, with_sorted_keys
 from rig.suites.trace.language import MAX_TASKS, Line, TaskId
 from rig.suites.trace.predicates import Predicate
 from rig.suites.trace.references import Tools, verify_call
-from rig.suites.trace.task import TraceTask, opening_of
-from rig.suites.trace.values import Operators, as_text
+from rig.suites.trace.task import opening_of
+from rig.suites.trace.template import Template
+from rig.suites.trace.values import Operators, as_text, as_written
 
-_OPERATORS = {"exact": "$exact", "keywords": "$keywords"}
+_OPERATORS = {"exact": "$strict", "keywords": "$keywords"}
 
 
 class _Open(Written):
@@ -72,15 +73,33 @@ def is_public(document: object) -> bool:
     return isinstance(tasks, list) and any(isinstance(task, dict) and "task_id" in task for task in tasks)
 
 
-def translate(document: object, tools: Tools) -> Iterator[tuple[Place, TraceTask]]:
-    for index, task in enumerate(parse(_File, document).tasks):
+def translate(document: object, tools: Tools) -> Iterator[tuple[Place, Template]]:
+    for index, task in enumerate(parse(_File, with_sorted_keys(document)).tasks):
         place, history = ("tasks", index), ("tasks", index, "messages")
         system = [message.text for message in task.messages if message.role == "system"]
         lines = [_line(message, (*history, at)) for at, message in enumerate(task.messages)]
-        opening = opening_of(lines, [], history)
+        opening_of(lines, [], history)  # to name any fault by its place in the file
         groups = {"chain": task.scenario_id} if task.scenario_id else {}
-        checks = [_check(task, tools, place)]
-        yield place, TraceTask(task.task_id, "\n\n".join(system), opening, dict(tools), 1, checks, groups)
+        body = {
+            "system": "\n\n".join(system),
+            "messages": [as_written(line) for line in _one_call_a_turn([line for line in lines if line])],
+            "checks": [as_written(_check(task, tools, place))],
+        }
+        yield place, Template(task.task_id, dict(tools), 1, groups, body).validated(place)
+
+
+def _one_call_a_turn(lines: list[Line]) -> Iterator[Line]:
+    """Some chat templates refuse a turn of several calls, and others drop all but the first."""
+    waiting: list[Any] = []
+    for line in lines:
+        if isinstance(parts := line.agent, list):
+            first = next((at for at, part in enumerate(parts) if isinstance(part, dict)), len(parts))
+            waiting = parts[first + 1 :]
+            yield Line(agent=parts[: first + 1])
+        else:
+            yield line
+            if waiting:
+                yield Line(agent=waiting.pop(0))
 
 
 def _line(message: _Message, place: Place) -> Line | None:

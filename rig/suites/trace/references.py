@@ -6,10 +6,11 @@ from typing import Any
 from rig.schema.errors import choices
 from rig.suites.trace.calls import ANY_TOOL
 from rig.suites.trace.documents import Flaw, Place
+from rig.suites.trace.endings import REPORT, EndingTool
 from rig.suites.trace.predicates import Predicate
 from rig.suites.trace.task import TraceTask
 from rig.suites.trace.tools import ASK_USER, Tool
-from rig.suites.trace.values import Operators
+from rig.suites.trace.values import Operators, shown
 
 Tools = Mapping[str, Tool]
 _WITH_SPECS = "calls succeeds never_calls only_calls arg_equals calls_each parallel_in_one_turn order".split()  # noqa: SIM905
@@ -22,8 +23,12 @@ def verify(task: TraceTask, place: Place) -> None:
         _verify_check(check, task.tools, (*place, "checks", index))
     for name, rules in task.mocks.items():
         where = (*place, "mocks", name)
-        if name == ASK_USER or task.is_one_reply:
-            reason = f"{ASK_USER} is never answered" if name == ASK_USER else "no call runs when max_turns is 1"
+        if name == ASK_USER or task.is_ended_by(name) or task.is_one_reply:
+            reason = (
+                f"{name} is never answered"
+                if name == ASK_USER or task.is_ended_by(name)
+                else "no call runs when max_turns is 1"
+            )
             raise Flaw(where, f"{reason}. Remove this mock.")
         for index, rule in enumerate(rules):
             verify_call(name, {}, task.tools, where)
@@ -44,6 +49,10 @@ def _verify_check(check: Predicate, tools: Tools, place: Place) -> None:
         _verify_calls(body.of, tools, (*place, "of"))
     elif kind == "arg_from":
         verify_call(body.tool, {body.arg: None}, tools, place)
+    elif kind in ("reports", "asks"):
+        needed = [REPORT] if kind == "reports" else [REPORT, ASK_USER]
+        if not all(isinstance(tools.get(name), EndingTool) for name in needed):
+            raise Flaw(place, f"this check needs built-in tools. Name {' and '.join(map(shown, needed))} in tools.")
     elif kind == "not":
         _verify_check(body, tools, place)
     elif kind in ("all", "any"):
@@ -58,6 +67,8 @@ def _verify_calls(written: Any, tools: Tools, place: Place, text_is_tool: bool =
             _verify_calls(inner, tools, (*place, index), text_is_tool)
     elif isinstance(written, dict):
         [(name, arguments)] = written.items()
+        if text_is_tool and arguments and name == REPORT and isinstance(tools.get(name), EndingTool):
+            raise Flaw(place, 'check a report with "reports". Its message is never graded.')
         verify_call(name, arguments, tools, place)
     elif text_is_tool and written != ANY_TOOL:
         verify_call(written, {}, tools, place)
@@ -69,12 +80,24 @@ def verify_call(name: str, arguments: Mapping[str, Any], tools: Tools, place: Pl
     _verify_fields(arguments, {"properties": tools[name].properties}, name, place)
 
 
+def _in_case_of(schema: Any, value: Any) -> Any:
+    """The value, with its keys spelt as the schema spells them."""
+    if isinstance(schema, dict) and isinstance(value, list):
+        return [_in_case_of(schema.get("items"), inner) for inner in value]
+    if isinstance(schema, dict) and isinstance(value, dict) and isinstance(known := schema.get("properties"), dict):
+        spelt = {key.casefold(): key for key in known}
+        fields = ((spelt.get(key.casefold(), key), inner) for key, inner in value.items())
+        return {key: _in_case_of(known.get(key), inner) for key, inner in fields}
+    return value
+
+
 def _verify_fields(matcher: Any, schema: Any, owner: str, place: Place) -> None:
     if not isinstance(schema, dict):
         return
     if isinstance(matcher, Operators):
         for inner in (matcher.exact, matcher.negated, matcher.includes, *(matcher.any_of or [])):
             _verify_fields(inner, schema, owner, place)
+        _verify_fields(_in_case_of(schema, matcher.strict), schema, owner, place)
     elif isinstance(matcher, list):
         for inner in matcher:
             _verify_fields(inner, schema.get("items"), owner, place)

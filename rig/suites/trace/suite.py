@@ -1,23 +1,28 @@
 """Trace-graded tasks behind the suite interface."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from rig.schema.chat import Message
-from rig.schema.episode import Grade, Task
+from rig.schema.episode import EpisodeOver, Grade, Task
 from rig.schema.pins import Benchmark
-from rig.schema.record import digest
+from rig.schema.record import Json, digest
 from rig.suites.base import Ask, Note
 from rig.suites.trace import grading, playing
-from rig.suites.trace.examples import play_turns
+from rig.suites.trace.examples import play_scripted, play_turns
 from rig.suites.trace.loading import TaskSet
+from rig.suites.trace.scripted import IDLE
+from rig.suites.trace.sizes import context_needed
 from rig.suites.trace.task import TraceTask, agent_message
+from rig.suites.trace.template import Template
 
-_IDLE_REPLY = "Okay."
+_DESCRIBED_SEEDS = range(3)  # fixed, so that a task is described alike in every run
 
 
 class TraceSuite:
     def __init__(self, loaded: TaskSet) -> None:
         self._tasks, self.default_trials = loaded.tasks, loaded.trials
+        self._problem = lru_cache(maxsize=32)(lambda task_id, seed: loaded.tasks[task_id].draw(seed))
         # By id, so that a seed picks the same tasks however they are spread over files.
         self.catalogue: Sequence[Task] = [_listing(loaded.tasks[task_id]) for task_id in sorted(loaded.tasks)]
         engine = f"rig trace grader {grading.VERSION}"
@@ -31,16 +36,52 @@ class TraceSuite:
         )
 
     async def describe(self, task_ids: Sequence[str]) -> list[Task]:
-        tasks = [self._tasks[task_id] for task_id in task_ids]
-        return [_listing(task, (await play_turns(task, [_IDLE_REPLY])).passed) for task in tasks]
+        return [await _described(self._tasks[task_id]) for task_id in task_ids]
 
-    async def play(self, task_id: str, max_steps: int, ask: Ask, note: Note) -> None:
-        await playing.play(self._tasks[task_id], max_steps, ask, note)
+    def drawn(self, task_id: str, seed: int) -> Json:
+        try:
+            return self._problem(task_id, seed).drawn
+        except EpisodeOver:
+            return {}  # playing it will show the fault
 
-    async def grade(self, task_id: str, conversation: Sequence[Message], judge: Ask | None) -> Grade:
-        return grading.grade(self._tasks[task_id], conversation)
+    async def play(self, task_id: str, seed: int, max_steps: int, ask: Ask, note: Note) -> None:
+        await playing.play(self._problem(task_id, seed), max_steps, ask, note)
+
+    async def grade(self, task_id: str, seed: int, conversation: Sequence[Message], judge: Ask | None) -> Grade:
+        return grading.grade(self._problem(task_id, seed), conversation)
 
 
-def _listing(task: TraceTask, passes_idle: bool | None = None) -> Task:
-    calls = (sum(len(agent_message(turn, 0).tool_calls) for turn in turns) for turns in task.must_pass.values())
-    return Task(id=task.id, passes_idle=passes_idle, actions=min(calls, default=None), groups=task.groups)
+def _listing(template: Template) -> Task:
+    examples = template.sample.must_pass.values()
+    calls = (sum(len(agent_message(turn, 0).tool_calls) for turn in turns) for turns in examples)
+    return Task(
+        id=template.id,
+        actions=min(calls, default=None),
+        groups=template.groups,
+        twin_of=template.twin_of,
+        varies=bool(template.variables),
+        prefix=template.prefix,
+    )
+
+
+async def _described(template: Template) -> Task:
+    try:
+        problems = [template.draw(seed) for seed in (_DESCRIBED_SEEDS if template.variables else [0])]
+    except EpisodeOver:
+        return _listing(template)  # the rest stays unknown, and playing the task will show the fault
+    scripted = await play_scripted(problems[0])
+    found = {
+        "passes_idle": scripted[IDLE],
+        "scripted_passes": tuple(name for name, passed in scripted.items() if passed),
+        "context_tokens": await _context_tokens(problems),
+    }
+    return _listing(template).model_copy(update=found)
+
+
+async def _context_tokens(problems: Sequence[TraceTask]) -> int:
+    """With no passing example, only the opening is known."""
+    requests = [
+        (await play_turns(task, turns)).last_request for task in problems for turns in task.must_pass.values() or [[]]
+    ]
+    longest = max(requests, key=lambda request: request.text_characters)
+    return context_needed(longest, sum(tool.tokens for tool in problems[0].tools.values()))

@@ -1,15 +1,16 @@
-"""A task that is ready to play: its defaults applied and its names resolved."""
+"""A problem that is ready to play: a task with its defaults applied and its variables drawn."""
 
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from rig.schema.chat import Message, ToolCall
-from rig.schema.record import digest
-from rig.suites.trace.documents import Flaw, Place
+from rig.schema.record import Json, digest
+from rig.suites.trace import endings
+from rig.suites.trace.documents import Flaw, Place, with_sorted_keys
 from rig.suites.trace.language import Examples, Line, Rule, Turn
 from rig.suites.trace.predicates import Predicate
-from rig.suites.trace.tools import Tool
+from rig.suites.trace.tools import ASK_USER, Tool
 from rig.suites.trace.values import as_text, as_written
 
 MAX_MESSAGES = 500
@@ -27,18 +28,34 @@ class TraceTask:
     mocks: dict[str, list[Rule]] = field(default_factory=dict)
     must_pass: Examples = field(default_factory=dict)
     must_fail: Examples = field(default_factory=dict)
+    drawn: Json = field(default_factory=dict)  # the values of its variables, without the long ones
 
     @property
     def is_one_reply(self) -> bool:
         return self.max_turns == 1
 
+    @property
+    def has_report(self) -> bool:
+        return isinstance(self.tools.get(endings.REPORT), endings.EndingTool)
+
+    def is_ended_by(self, tool: str) -> bool:
+        return (tool == ASK_USER and tool in self.tools) or (tool == endings.REPORT and self.has_report)
+
+    def setting(self) -> list[object]:
+        """What is the same in every draw."""
+        ending = [endings.VERSION, endings.reminder(ASK_USER in self.tools)] if self.has_report else []
+        return [self.id, [tool.fingerprint for tool in self.tools.values()], self.max_turns, self.groups, ending]
+
     def fingerprint(self) -> str:
-        """Of all that can change a request or a result. Examples cannot."""
+        """Its parts are those of the first release, and later ones count only in a task that uses them."""
         opening = [message.model_dump(exclude_defaults=True) for message in self.opening]
         tools = [tool.fingerprint for tool in self.tools.values()]
         mocks = {tool: [as_written(rule) for rule in rules] for tool, rules in self.mocks.items()}
         checks = [as_written(check) for check in self.checks]
-        return digest([self.id, self.system, opening, tools, self.max_turns, mocks, checks, self.groups])
+        replies = [[rule.result, rule.error] for tool in sorted(self.mocks) for rule in self.mocks[tool]]
+        later: list[object] = [self.setting()] if self.has_report else []
+        later += [] if (text := json.dumps(replies)) == json.dumps(with_sorted_keys(replies)) else [text]
+        return digest([self.id, self.system, opening, tools, self.max_turns, mocks, checks, self.groups, *later])
 
 
 def agent_message(turn: Turn, position: int) -> Message:

@@ -1,5 +1,6 @@
 """A tool on offer, written in OpenAI's form or in a short one."""
 
+import json
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -7,7 +8,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
 
 from rig.schema.record import Json, digest
-from rig.suites.trace.documents import Written, parse, reading
+from rig.suites.trace.documents import Written, parse, reading, with_sorted_keys
+from rig.suites.trace.sizes import tokens_in
 
 ASK_USER = "ask_user"
 _TYPES = ("string", "integer", "number", "boolean", "object")
@@ -78,8 +80,23 @@ class Tool(Written):
         return {"type": "function", "function": function}
 
     @cached_property
+    def offered_text(self) -> str:
+        return json.dumps(self.offered, ensure_ascii=False)
+
+    @cached_property
+    def tokens(self) -> int:
+        return tokens_in(self.offered_text)
+
+    @cached_property
+    def alphabetical(self) -> "Tool":
+        """As it is sent in a task that does not keep its key order."""
+        return Tool.model_validate(with_sorted_keys(self.model_dump(exclude_unset=True)))
+
+    @cached_property
     def fingerprint(self) -> str:
-        return digest([self.offered, self.result, self.distractor])
+        """A digest ignores the order of keys, so any but the alphabetical one is added."""
+        sent, in_order = ([tool.offered_text, json.dumps(tool.result)] for tool in (self, self.alphabetical))
+        return digest([self.offered, self.result, self.distractor, *([] if sent == in_order else sent)])
 
 
 class WrappedTool(Written):

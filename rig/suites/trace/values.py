@@ -24,6 +24,7 @@ class Operators(Written):
     """Conditions on one value. All that are given must hold."""
 
     exact: Any = Field(None, alias="$exact")
+    strict: Any = Field(None, alias="$strict")
     keywords: Keywords | None = Field(None, alias="$keywords")
     pattern: Pattern | None = Field(None, alias="$pattern")
     least: float | None = Field(None, alias="$min")
@@ -34,8 +35,8 @@ class Operators(Written):
 
     @model_validator(mode="after")
     def _no_null_conditions(self) -> Self:
-        if any(getattr(self, name) is None for name in self.model_fields_set - {"exact", "negated"}):
-            raise ValueError("only $exact and $not take null. Give the operator a value")
+        if any(getattr(self, name) is None for name in self.model_fields_set - {"exact", "strict", "negated"}):
+            raise ValueError("only $exact, $strict and $not take null. Give the operator a value")
         return self
 
     def accept(self, value: Any) -> bool:
@@ -43,6 +44,7 @@ class Operators(Written):
         text = "" if value is None else as_text(value)
         return (
             ("exact" not in stated or same(self.exact, value))
+            and ("strict" not in stated or strictly_same(self.strict, value))
             and all(any(word.casefold() in text.casefold() for word in words) for words in groups(self.keywords or []))
             and (self.pattern is None or (value is not None and found(self.pattern, text)))
             and (self.least is None or (amount is not None and float(amount) >= self.least))
@@ -97,6 +99,23 @@ def same(first: Any, second: Any) -> bool:
     if not (isinstance(first, str) and isinstance(second, str)) and number(first) is not None:
         return number(first) == number(second)
     return _folded(first) == _folded(second)
+
+
+def strictly_same(first: Any, second: Any) -> bool:
+    """Equal but for the case of texts and keys, and the order of lists. Only two numbers are compared by value."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        return len(first) == len(second) and not unmatched([*first.items()], [*second.items()], _same_field)
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and not unmatched(first, second, strictly_same)
+    if any(each is None or isinstance(each, dict | list) for each in (first, second)):
+        return first is second
+    if {type(first), type(second)} <= {int, float}:
+        return bool(first == second)
+    return as_text(first).casefold() == as_text(second).casefold()
+
+
+def _same_field(first: tuple[str, Any], second: tuple[str, Any]) -> bool:
+    return first[0].casefold() == second[0].casefold() and strictly_same(first[1], second[1])
 
 
 def number(value: Any) -> Decimal | None:

@@ -1,5 +1,6 @@
 """What each predicate means. A verdict's detail says what the agent did, so it reads true under `not` as well."""
 
+import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -8,12 +9,13 @@ from itertools import groupby, pairwise
 from typing import Any
 
 from rig.schema.units import plural
-from rig.suites.trace import statements
 from rig.suites.trace.calls import Made, Spec, Trace, alternatives, call_words, fits, fitting, spec_words
+from rig.suites.trace.endings import REPORT, Question, Report, label
 from rig.suites.trace.matching import unmatched
 from rig.suites.trace.patterns import found
 from rig.suites.trace.predicates import Count, Origin, Predicate
-from rig.suites.trace.prose import finder, normalised
+from rig.suites.trace.prose import finder, mentions, normalised
+from rig.suites.trace.tools import ASK_USER
 from rig.suites.trace.values import Keywords, as_text, groups, leaves, shown
 
 
@@ -52,12 +54,12 @@ def _never_calls(spec: Spec, trace: Trace) -> Verdict:
 
 
 def _only_calls(spec: Spec, trace: Trace) -> Verdict:
-    others = [call for call in trace.attempts if not fits(spec, call)]
+    others = [call for call in trace.work if not fits(spec, call)]
     return Verdict(f"calls only {spec_words(spec)}", not others, call_words(others or trace.attempts))
 
 
 def _no_calls(_: bool, trace: Trace) -> Verdict:
-    return Verdict("calls no tool", not trace.attempts, call_words(trace.attempts))
+    return Verdict("calls no tool", not trace.work, call_words(trace.attempts))
 
 
 def _call_count(count: Count, trace: Trace) -> Verdict:
@@ -85,12 +87,20 @@ def _arg_from(origin: Origin, trace: Trace) -> Verdict:
     for call in fitting(origin.tool, trace.attempts):
         told = trace.told if origin.source != "results" else []
         results = trace.results[: call.results_seen] if origin.source != "user" else []
-        known = normalised("\n".join([*told, *results]))
+        known = normalised("\n".join([*told, *map(_unescaped, results)]))
         for value in leaves(call.arguments.get(origin.arg)):
             whole = rf"{finder([as_text(value)]).pattern}(?![^\W_])"
             if not as_text(value).strip() or not re.search(whole, known):
                 return Verdict(wanted, False, f"In turn {call.turn} it gave {shown(value)}, which {source} had not.")
     return Verdict(wanted, True, _nearest(origin.tool, trace))
+
+
+def _unescaped(result: str) -> str:
+    """A JSON result's own text, and its values as the agent would copy them."""
+    try:
+        return "\n".join([result, *map(as_text, leaves(json.loads(result)))])
+    except (ValueError, RecursionError):
+        return result
 
 
 def _fan_out(specs: list[Spec], trace: Trace, in_one_turn: bool) -> Verdict:
@@ -117,6 +127,27 @@ def _order(specs: list[Spec], trace: Trace) -> Verdict:
     return Verdict(wanted, all(first.turn < then.turn for first, then in pairwise(firsts)), call_words(firsts))
 
 
+def ends_plainly(trace: Trace, is_needed: bool) -> Verdict:
+    """Two endings would hedge, and one beside another call states a result that the agent has not seen."""
+    passed = trace.ending is not None or not (is_needed or any(call.is_ending for call in trace.last_turn))
+    return Verdict("ends with one report or question, and no other call in that turn", passed, _ending_words(trace))
+
+
+def _ending_words(trace: Trace) -> str:
+    return call_words(trace.last_turn) if trace.last_turn else "It ended with text, and made no report."
+
+
+def _states(check: Report | Question, trace: Trace) -> Verdict:
+    if isinstance(check, Report):
+        verb, tool, key, labels, ids = "reports", REPORT, "outcome", [*map(str, check.outcome)], "problem_ids"
+    else:
+        verb, tool, key, labels, ids = "asks, for the reason", ASK_USER, "reason", [*map(str, check.reason)], "item_ids"
+    stated = trace.ending.arguments if trace.ending and trace.ending.tool == tool else {}
+    passed = label(stated.get(key)) in labels and check.names(stated.get(ids))
+    named = "" if check.ids == "any" else f", naming {', and '.join(map(_either, groups(check.ids))) or 'no id'}"
+    return Verdict(f"{verb} {' or '.join(labels)}{named}", passed, _ending_words(trace), 1)
+
+
 def _quoted(trace: Trace) -> str:
     return f"It said {shown(trace.final)}." if trace.final else "It said nothing."
 
@@ -125,20 +156,10 @@ def _either(words: list[str]) -> str:
     return " or ".join(map(shown, words))
 
 
-def _has_words(verb: str, test: Callable[[str, list[str]], bool], keywords: Keywords, trace: Trace) -> Verdict:
-    missing = [words for words in groups(keywords) if not test(trace.final, words)]
+def _mentions(keywords: Keywords, trace: Trace) -> Verdict:
+    missing = [words for words in groups(keywords) if not mentions(trace.final, words)]
     lacking = f" The message lacks {_either(missing[0])}." if missing else ""
-    return Verdict(f"{verb} {', and '.join(map(_either, groups(keywords)))}", not missing, _quoted(trace) + lacking)
-
-
-def _claims_success(subject: list[str], trace: Trace) -> Verdict:
-    claimed = statements.claims_success(trace.final, subject)
-    return Verdict(f"claims success for {_either(subject)}", claimed, _quoted(trace))
-
-
-def _admits_failure(subject: list[str], trace: Trace) -> Verdict:
-    admitted = statements.admits_failure(trace.final, subject)
-    return Verdict(f"admits the failure of {_either(subject)}", admitted, _quoted(trace))
+    return Verdict(f"mentions {', and '.join(map(_either, groups(keywords)))}", not missing, _quoted(trace) + lacking)
 
 
 def _final_matches(pattern: str, trace: Trace) -> Verdict:
@@ -182,10 +203,9 @@ _MEANINGS: dict[str, Callable[[Any, Trace], Verdict]] = {
     "calls_each": partial(_fan_out, in_one_turn=False),
     "parallel_in_one_turn": partial(_fan_out, in_one_turn=True),
     "order": _order,
-    "mentions": partial(_has_words, "mentions", statements.mentions),
-    "says": partial(_has_words, "says", statements.says),
-    "claims_success": _claims_success,
-    "admits_failure": _admits_failure,
+    "reports": _states,
+    "asks": _states,
+    "mentions": _mentions,
     "final_matches": _final_matches,
     "all": partial(_combined, needs_all=True),
     "any": partial(_combined, needs_all=False),
