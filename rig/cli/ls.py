@@ -14,6 +14,7 @@ def command(as_json: o.AsJson = False) -> None:
     from rig.analysis.score import was_answered
     from rig.analysis.study import is_complete
     from rig.cli.output import present
+    from rig.report import measurement
     from rig.report.comparison import listing_lines
     from rig.schema.episode import Outcome
     from rig.schema.run import Run
@@ -21,6 +22,7 @@ def command(as_json: o.AsJson = False) -> None:
     from rig.store.folder import RunFolder
     from rig.system.claims import is_claimed
     from rig.system.progress import counting
+    from rig.workflows.measurements import listed
     from rig.workflows.progress import progress
 
     states = {}
@@ -52,6 +54,8 @@ def command(as_json: o.AsJson = False) -> None:
         return True
 
     series = by_series(readable())
-    for each in (run for listed in series for run in listed["runs"]):
+    for each in (run for group in series for run in group["runs"]):
         each |= states[each["run"]]
-    present(series, as_json, listing_lines)
+    measured = list(listed())
+    lines = [*(listing_lines(series) if series or not measured else ()), *measurement.listing_lines(measured)]
+    present([*series, *measured], as_json, lambda _: lines)

@@ -20,9 +20,15 @@ def command(
     """Write one self-contained page, or a record to paste in a forum."""
     from rig.cli.output import present
     from rig.cli.reading import Runs, parse_prices
+    from rig.store.measurement import MeasurementFolder
 
     target, prices = Path(out).expanduser(), parse_prices(kwh_price, token_price)
     if target.suffix.lower() not in (".html", ".htm", ".md"):
         raise BadInput(f"--out must end in .html or .md, and '{out}' does not.")
-    Runs(runs).write_report(target, margin and margin / 100, prices)
+    if len(runs) == 1 and (measured := MeasurementFolder.find(runs[0])):
+        from rig.workflows.measurements import describe, write_report
+
+        write_report(describe(measured), target)
+    else:
+        Runs(runs).write_report(target, margin and margin / 100, prices)
     present({"report": str(target)}, as_json, lambda _: [str(target)])

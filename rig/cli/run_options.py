@@ -1,21 +1,19 @@
 """The options of `rig run`, which `rig plan` takes too."""
 
-import inspect
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, fields
-from functools import wraps
-from typing import TYPE_CHECKING, Annotated, Any, get_args
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from rig.cli import options as o
+from rig.cli.declaring import Command, takes_options
 from rig.schema.errors import BadInput
 
 if TYPE_CHECKING:
     from rig.runner.study_spec import StudySpec
-
-Command = Callable[..., None]
+    from rig.schema.profile import Profile
 
 
 @dataclass(frozen=True)
@@ -66,16 +64,10 @@ class RunArguments:
     def study(self) -> "StudySpec":
         from rig.analysis.sequential import MARGIN
         from rig.runner.baseline import resolve_baseline
-        from rig.runner.spec import load_agents
         from rig.runner.study_spec import new_study
         from rig.schema.run import Comparison
 
-        references = self.profiles or ([self.baseline] if self.baseline and self.vary else [])
-        if not references:
-            raise BadInput("Name a profile, like --profile smoke. `rig profiles` lists them.")
-        if self.like and not any(each.lower().endswith(".gguf") for each in [*references, self.baseline or ""]):
-            raise BadInput("--like lends its settings to a GGUF file. Name one with --profile FILE.gguf.")
-        agents = load_agents(references, self.weights, self.like, self.vary or ())
+        agents = named_profiles(self.profiles, self.baseline, self.weights, self.like, self.vary)
         baseline, agents, earlier = resolve_baseline(self.baseline, agents, self.like, self.weights)
         margin = self.margin / 100 if self.margin else MARGIN
         rules = Comparison(profiles=(), until_decided=self.until_decided, margin=margin, baseline=baseline)
@@ -83,22 +75,18 @@ class RunArguments:
 
 
 def takes_run_options(*hidden: str) -> Callable[[Command], Command]:
-    """Declares each field of RunArguments as an option, and hands them to the command as its first parameter."""
+    return takes_options(RunArguments, *hidden)
 
-    def declare(command: Command) -> Command:
-        @wraps(command)
-        def with_options(**given: Any) -> None:
-            command(RunArguments(**{each.name: given.pop(each.name) for each in fields(RunArguments)}), **given)
 
-        shared = [
-            each.replace(annotation=Annotated[get_args(each.annotation)[0], Option(hidden=True)])
-            if each.name in hidden
-            else each
-            for each in inspect.signature(RunArguments).parameters.values()
-        ]
-        parameters = [*shared, *list(inspect.signature(command).parameters.values())[1:]]
-        vars(with_options)["__signature__"] = inspect.Signature(parameters)
-        with_options.__annotations__ = {each.name: each.annotation for each in parameters}
-        return with_options
+def named_profiles(
+    profiles: list[str] | None, baseline: str | None, weights: str | None, like: str | None, vary: list[str] | None
+) -> list["Profile"]:
+    """What --profile and --vary name. With no --profile, it is the baseline that is varied."""
+    from rig.runner.spec import load_agents
 
-    return declare
+    references = profiles or ([baseline] if baseline and vary else [])
+    if not references:
+        raise BadInput("Name a profile, like --profile smoke. `rig profiles` lists them.")
+    if like and not any(each.lower().endswith(".gguf") for each in [*references, baseline or ""]):
+        raise BadInput("--like lends its settings to a GGUF file. Name one with --profile FILE.gguf.")
+    return load_agents(references, weights, like, vary or ())

@@ -16,7 +16,12 @@ def command(
     from rig.cli.output import present
     from rig.store.comparison import latest
     from rig.store.folder import RunFolder
+    from rig.store.measurement import MeasurementFolder, latest_if_measurement
 
+    if task is None and (measured := MeasurementFolder.find(run) if run else latest_if_measurement()):
+        from rig.cli.measuring import show
+
+        return show(measured, as_json)
     run = run or latest()
     if task is None:
         from rig.cli.reading import Runs

@@ -1,27 +1,22 @@
 """The report on one run or several, as a page or as Markdown."""
 
 import importlib.util
-import json
-import re
 import secrets
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-import jinja2
 from markupsafe import Markup
 
 from rig.analysis.account import next_command
 from rig.analysis.compare import Conversations
 from rig.analysis.score import by_task
 from rig.report import charts, comparison, result, study, text
+from rig.report.rendering import PAGE, render
 from rig.report.run_section import RunSection
 from rig.schema.hardware import Sample
 from rig.schema.record import Json
 from rig.schema.run import Run
-from rig.schema.units import plain
-
-_PAGE = Path(__file__).parent / "page"
 
 
 class Report:
@@ -49,26 +44,21 @@ class Report:
         assert spec and spec.origin
         sources = {
             "plotly": Path(spec.origin).parent / "package_data/plotly.min.js",
-            "script": _PAGE / "report.js",
-            "style": _PAGE / "report.css",
+            "script": PAGE / "report.js",
+            "style": PAGE / "report.css",
         }
         inlined = {name: Markup(path.read_text(encoding="utf-8")) for name, path in sources.items()}
-        return self._render("report.html", jinja2.Environment(autoescape=True), nonce=secrets.token_hex(16), **inlined)
+        return self._render("report.html", nonce=secrets.token_hex(16), **inlined)
 
     def markdown(self) -> Iterator[str]:
         for section in self.sections:
             for _ in section.episodes():
                 pass
-        return self._render(
-            "record.md", jinja2.Environment(finalize=_as_markdown_text, trim_blocks=True, lstrip_blocks=True)
-        )
+        return self._render("record.md")
 
-    def _render(self, template: str, environment: jinja2.Environment, **extra: object) -> Iterator[str]:
-        environment.undefined = jinja2.StrictUndefined
-        environment.filters["data"] = _as_script_data
+    def _render(self, template: str, **extra: object) -> Iterator[str]:
         modules = {"text": text, "result": result, "comparison": comparison, "charts": charts, "study": study}
-        source = (_PAGE / template).read_text(encoding="utf-8")
-        return environment.from_string(source).generate(report=self, **modules, **extra)
+        return render(template, report=self, **modules, **extra)
 
     def headline(self) -> str:
         if self.table:
@@ -142,12 +132,3 @@ class Report:
             ]
             for way, rows in tables.items()
         }
-
-
-def _as_script_data(value: object) -> Markup:
-    return Markup(json.dumps(value, separators=(",", ":")).replace("<", "\\u003c"))
-
-
-def _as_markdown_text(value: object) -> str:
-    line = " ".join(plain(str(value)).split()).replace("&", "&amp;").replace("<", "&lt;")
-    return re.sub(r"[\\`*\[\]|~#!]|(?<!\w)_|_(?!\w)", r"\\\g<0>", line)

@@ -12,9 +12,10 @@ from rig.report import charts, text
 from rig.report.conversation import step_label
 from rig.report.doctor import describe_gpu
 from rig.report.traces import explain
-from rig.schema.chat import Call
+from rig.schema.chat import ROLES, Call, Role
 from rig.schema.episode import Episode, as_message
-from rig.schema.hardware import Sample
+from rig.schema.hardware import Machine, Sample
+from rig.schema.pins import Lock
 from rig.schema.record import Json
 from rig.schema.run import Run
 from rig.schema.units import plural
@@ -95,22 +96,25 @@ class RunSection:
             if role != "agent" and lock.profile == pins.agent.profile:
                 yield role, f"the agent's model, with {_listed(lock.settings.get(role) or {}) or 'its settings'}"
                 continue
-            stated = {key: value for key, value in lock.settings.items() if key not in ("agent", "user", "judge")}
-            proven = lock.effective.model_dump(include={"build", "version", "backend"})
-            weights = {"weights": " ".join(each[:12] for each in lock.weights or ()) or "unverified"}
-            yield role, _listed(stated | proven | weights | (lock.settings.get(role) or {}))
+            yield role, describe_lock(lock, role)
         for label, each in (("benchmark", pins.benchmark), ("re-scored under", pins.grader)):
             if each:
                 yield label, f"{each.domain}; {Path(each.source).name}; {each.engine}; data {each.data_hash[:12]}"
         yield "limits", _listed({"steps": pins.max_steps, "concurrency": pins.concurrency})
         if machine:
-            cards = "; ".join(describe_gpu(gpu.model_dump()) for gpu in machine.gpus)
-            yield (
-                "machine",
-                "a server on another box"
-                if machine.remote
-                else f"{machine.cpu}, {machine.cores} cores; {cards or 'no GPU'}",
-            )
+            yield "machine", describe_machine(machine)
+
+
+def describe_lock(lock: Lock, role: Role) -> str:
+    stated = {key: value for key, value in lock.settings.items() if key not in ROLES}
+    proven = lock.effective.model_dump(include={"build", "version", "backend"})
+    weights = {"weights": " ".join(each[:12] for each in lock.weights or ()) or "unverified"}
+    return _listed(stated | proven | weights | (lock.settings.get(role) or {}))
+
+
+def describe_machine(machine: Machine) -> str:
+    cards = "; ".join(describe_gpu(gpu.model_dump()) for gpu in machine.gpus)
+    return "a server on another box" if machine.remote else f"{machine.cpu}, {machine.cores} cores; {cards or 'no GPU'}"
 
 
 def _listed(settings: Json) -> str:

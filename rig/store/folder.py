@@ -4,7 +4,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
@@ -26,7 +26,7 @@ from rig.system.files import write_text
 
 RUNS = Path("runs")
 FORMAT = 1
-MANIFEST, COMPARISON = "manifest.json", "comparison.json"
+MANIFEST, COMPARISON, MEASUREMENT = "manifest.json", "comparison.json", "measurement.json"
 _LEFTOVER = re.compile(r"(rig|worker|server)(-.*)?\.log|\.claim|\.manifest\.json\.\d+|manifest\.json\.draft")
 
 
@@ -35,13 +35,13 @@ def _samples() -> TypeAdapter[Sample]:
     return TypeAdapter(Sample)
 
 
-def _places(reference: str) -> tuple[Path, Path]:
+def places(reference: str) -> tuple[Path, Path]:
     return Path(reference).expanduser(), RUNS / reference
 
 
 def locate(reference: str) -> Path | None:
     """The run or comparison at a path, else the one of that name under runs/. No other folder hides it."""
-    held = (path for path in _places(reference) if (path / MANIFEST).is_file() or (path / COMPARISON).is_file())
+    held = (path for path in places(reference) if (path / MANIFEST).is_file() or (path / COMPARISON).is_file())
     return next(held, None)
 
 
@@ -55,7 +55,12 @@ class RunFolder:
         """A run by its path, or by its name under runs/."""
         if (found := locate(reference)) and cls(found).holds_run:
             return cls(found)
-        for path in _places(reference):
+        for path in places(reference):
+            if (path / MEASUREMENT).is_file():
+                raise BadInput(
+                    f"{path} is a measurement, which has no episodes. `rig show` and `rig report` open it by itself,"
+                    " and the command that began it continues it."
+                )
             if inside := sorted([*path.glob("*/manifest.json"), *path.glob("*/*/manifest.json")]):
                 raise BadInput(f"{path} holds several runs. Name one, like {inside[0].parent}.")
         names = [str(folder.path.relative_to(RUNS)) for folder in reversed(cls.all())]
@@ -181,13 +186,24 @@ class RunFolder:
         return sorted(samples, key=lambda sample: sample.at)
 
     @contextmanager
+    def sampling(self) -> Iterator[Callable[[Sample], None]]:
+        """Where telemetry goes."""
+
+        def sample(sample: Sample) -> None:
+            with suppress(OSError):  # telemetry never stops a run
+                lines.append(_samples().dump_json(sample, exclude_defaults=True))
+
+        with closing(Appender(self._telemetry)) as lines:
+            yield sample
+
+    @contextmanager
     def writing(self) -> Iterator["Journal"]:
         run, integrity = self._read()  # first, so that a run which cannot be read is not touched
-        with closing(Appender(self._journal)) as events, closing(Appender(self._telemetry)) as samples:
+        with closing(Appender(self._journal)) as events, self.sampling() as sample:
             directory = os.open(self.path, os.O_RDONLY)
             os.fsync(directory)  # so that the files' names survive a power cut
             os.close(directory)
-            yield Journal(run, integrity, events, samples)
+            yield Journal(run, integrity, events, sample)
 
 
 @dataclass(frozen=True)
@@ -197,7 +213,7 @@ class Journal:
     run: Run
     _integrity: Integrity
     _events: Appender
-    _samples: Appender
+    sample: Callable[[Sample], None]
 
     def append(self, event: Event, durable: bool = True) -> None:
         """Without adding it to `run`: for a writer of many events, who will read the folder afterwards."""
@@ -221,7 +237,3 @@ class Journal:
         """What is left of a damaged episode stays in the file, but is never continued."""
         for task, trial in sorted(self._integrity.damaged):
             self.record(Restarted(at=at, task=task, trial=trial, reason=DAMAGED))
-
-    def sample(self, sample: Sample) -> None:
-        with suppress(OSError):  # telemetry never stops a run
-            self._samples.append(_samples().dump_json(sample, exclude_defaults=True))
