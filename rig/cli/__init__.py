@@ -15,6 +15,7 @@ COMMANDS = (
     "run",
     "resume",
     "plan",
+    "drift",
     "show",
     "ls",
     "compare",

@@ -119,7 +119,9 @@ class Api:
         cards = listing.get("data") if isinstance(listing, dict) else None
         return [card for card in cards if isinstance(card, dict)] if isinstance(cards, list) else []
 
-    async def get(self, path: str, body: Json | None = None) -> httpx.Response | None:
+    async def get(
+        self, path: str, body: Json | None = None, seconds: float = ASK_SECONDS, most_bytes: int = MAX_DOCUMENT_BYTES
+    ) -> httpx.Response | None:
         """The response, read up to a limit. A path is the model's own page; a whole URL is asked as it is."""
         may_load = self.swaps and path.startswith("/")
         request = self.http.build_request(
@@ -130,10 +132,10 @@ class Api:
         )
         with suppress(*NETWORK_ERRORS, TimeoutError):
             async with (
-                asyncio.timeout(OUTAGE_SECONDS if may_load and path == "/props" else ASK_SECONDS),
+                asyncio.timeout(OUTAGE_SECONDS if may_load and path == "/props" else seconds),
                 aclosing(await self.http.send(request, stream=True)) as response,
             ):
-                content = await read_at_most(response, MAX_DOCUMENT_BYTES)
+                content = await read_at_most(response, most_bytes)
             response.headers.pop("content-encoding", None)  # it has been decoded
             return httpx.Response(response.status_code, headers=response.headers, content=content)
         return None

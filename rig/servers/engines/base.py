@@ -10,6 +10,7 @@ from rig.schema.pins import ServerInfo
 from rig.schema.profile import Profile
 from rig.schema.record import Json
 from rig.servers.api import Api
+from rig.servers.engines.forcing import Forcer
 
 
 class Engine(ABC):
@@ -22,6 +23,7 @@ class Engine(ABC):
     may_bypass_renderer: ClassVar[bool] = False  # its chat route builds some models' prompts in another way
     template_path: ClassVar[str | None] = None  # the page that has its chat template
     may_deny_tools: ClassVar[bool] = False  # some builds say wrongly that their template renders none
+    forcer: ClassVar[type[Forcer] | None] = None  # how it gives the probabilities of given tokens
 
     def __init__(self, profile: Profile) -> None:
         self.profile = profile

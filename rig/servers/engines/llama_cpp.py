@@ -19,6 +19,7 @@ from rig.servers.engines import llama_cpp_flags
 from rig.servers.engines.ggml import GgmlEngine
 from rig.servers.engines.llama_cpp_builds import pinned_build
 from rig.servers.engines.llama_cpp_devices import choose_devices, list_devices
+from rig.servers.engines.llama_cpp_forcing import LlamaCppForcer
 from rig.servers.flags import Flag
 from rig.servers.footprint import Footprint
 from rig.servers.help import ask
@@ -38,6 +39,7 @@ class LlamaCpp(GgmlEngine):
     honours = (*GgmlEngine.shared_keys, "slots", "tensor_parallel", "speculation", "template", "reasoning_parser")
     own_prefixes = ("LLAMA_ARG_", "GGML_")
     renderer, template_path, may_deny_tools = ("/apply-template", "prompt"), "/props", True
+    forcer = LlamaCppForcer
     _devices: list[str] | None = None  # as llama.cpp names them
     meaning = staticmethod(llama_cpp_flags.meaning)
 

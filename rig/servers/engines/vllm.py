@@ -15,6 +15,7 @@ from rig.schema.record import Json
 from rig.servers.api import Api, template_hash
 from rig.servers.engines import vllm_flags
 from rig.servers.engines.python import PythonEngine
+from rig.servers.engines.vllm_forcing import VllmForcer
 from rig.servers.flags import Flag
 from rig.servers.weights import Weights, find_checkpoint
 
@@ -28,6 +29,7 @@ class Vllm(PythonEngine):
     )  # fmt: skip
     own_prefixes = ("VLLM_", "TRITON_", "PYTORCH_", "TORCH_", "FLASHINFER_", "PYTHONPATH")
     renderer, template_path, may_bypass_renderer = ("/tokenize", "tokens"), "/tokenizer_info", True
+    forcer = VllmForcer
     parse = staticmethod(vllm_flags.parse)
     meaning = staticmethod(vllm_flags.meaning)
 
