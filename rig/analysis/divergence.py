@@ -1,5 +1,6 @@
 """KL divergence from two lists of likeliest tokens, and intervals for its mean. docs/drift.md has the method."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +11,9 @@ from rig.schema.drift import Prediction, Top
 Floats = NDArray[np.float64]
 LEAST_REST = 1e-5  # a server's probabilities add up to 1 only this closely
 LEAST_CONVERSATIONS = 3
+FIRST_FEW, EM_STEPS = 4, 20
+_Z = np.linspace(-8, 8, 641)
+_HAZARD = np.array([math.sqrt(2 / math.pi) * math.exp(-z * z / 2) / math.erfc(z / math.sqrt(2)) for z in _Z])
 _STUDENTS_T = (1.59, 2.556, 2.823, 2.372, 1.96)  # its 97.5% quantile, as a series in 1 / degrees of freedom
 
 
@@ -26,9 +30,28 @@ def divergence(tops: Sequence[Top], predictions: Sequence[Prediction]) -> tuple[
     p_rest = np.maximum(1 - p.sum(1, keepdims=True), LEAST_REST)
     q, q_rest = _closest(p, p_rest, listed, most)
     least = _terms(p, q).sum(1) + _terms(p_rest, q_rest)[:, 0]
-    # Inside the rest, log-probabilities are taken to scatter as those at the end of the list do.
-    scatter = np.log(p / q)[:, p.shape[1] // 2 :].var(1)
+    # Inside the rest, log-probabilities are taken to scatter as those in the list do, after its first few.
+    scatter = _variance(np.log(p / listed)[:, FIRST_FEW:], np.log(p / most)[:, FIRST_FEW:])
     return least + p_rest[:, 0] * scatter / 2, least, 1 - p_rest[:, 0]
+
+
+def _variance(values: Floats, least: Floats) -> Floats:
+    """Of each row, where a NaN is known only to be above `least`: the EM fit of a censored normal distribution.
+
+    Leaving those out would drop just the tokens that moved furthest.
+    """
+    if not values.shape[1]:
+        return np.zeros(len(values))
+    is_censored = np.isnan(values)
+    filled, doubt = np.where(is_censored, least, values), np.zeros(values.shape)
+    for _ in range(EM_STEPS if is_censored.any() else 0):
+        mean = filled.mean(1, keepdims=True)
+        deviation = np.sqrt(filled.var(1, keepdims=True) + doubt.mean(1, keepdims=True)) + 1e-9
+        z = np.clip((least - mean) / deviation, -8, 8)
+        hazard = np.interp(z, _Z, _HAZARD)
+        filled = np.where(is_censored, np.maximum(least, mean + deviation * hazard), values)
+        doubt = is_censored * deviation**2 * np.maximum(1 + z * hazard - hazard**2, 0)
+    return np.asarray(filled.var(1) + doubt.mean(1))
 
 
 def _terms(p: Floats, q: Floats) -> Floats:

@@ -44,12 +44,14 @@ def write_lock(profile: Profile, lock: Lock) -> Path:
 def changes(lock: Lock, facts: Json) -> str:
     """How these facts differ from a lock. Giving only some lets a run be refused before a long load."""
     locked = lock.identity()
-    drift = describe_changes({key: locked[key] for key in facts}, facts)
+    changed = describe_changes({key: locked[key] for key in facts}, facts)
     for secret in filter(None, secrets_in(lock.settings.get("args", ()), lock.settings.get("env", {}))):
-        drift = drift.replace(json.dumps(secret), "(a secret)")  # the first release let some into its locks
-    if "effective.files:" in drift:
-        drift += "\n`files` are the hashes of the server's wrapper script, and of the files that `args` and `env` name."
-    return drift
+        changed = changed.replace(json.dumps(secret), "(a secret)")  # the first release let some into its locks
+    if "effective.files:" in changed:
+        changed += (
+            "\n`files` are the hashes of the server's wrapper script, and of the files that `args` and `env` name."
+        )
+    return changed
 
 
 def keep_first_lock(profile: Profile, lock: Lock) -> None:
@@ -67,8 +69,8 @@ class ExpectedLock:
     remedy: str = _UNDO
 
     def check(self, facts: Json) -> None:
-        if drift := changes(self.lock, facts):
-            raise BadInput(f"{self.problem}:\n{drift}\n{self.remedy}")
+        if changed := changes(self.lock, facts):
+            raise BadInput(f"{self.problem}:\n{changed}\n{self.remedy}")
 
 
 def expected_by_file(profile: Profile) -> ExpectedLock | None:
@@ -79,10 +81,10 @@ def expected_by_file(profile: Profile) -> ExpectedLock | None:
     remedy = f"Undo the change, or accept it and start a new series with: {shlex.join(command)}"
     lock = read_lock(profile)
     return (
-        ExpectedLock(lock, f"Profile '{profile.name}' has drifted from {lock_path(profile)}", remedy) if lock else None
+        ExpectedLock(lock, f"Profile '{profile.name}' no longer matches {lock_path(profile)}", remedy) if lock else None
     )
 
 
 def refuse_changed_pins(pinned: Json, found: Json) -> None:
-    if drift := describe_changes(pinned, found):
-        raise BadInput(f"{_CHANGED}:\n{drift}\n{_UNDO}")
+    if changed := describe_changes(pinned, found):
+        raise BadInput(f"{_CHANGED}:\n{changed}\n{_UNDO}")

@@ -276,7 +276,7 @@ def test_files_keep_their_own_verdicts_and_one_of_them_can_simulate(rig, tiny, t
     assert first.json["state"] == "complete", first.err
     assert len({json.dumps(run["pins"]["user"]) for run in first.json["runs"]}) == 1
     (rig.folder / "q4.gguf").write_bytes(tiny_model.read_bytes() + bytes(32))
-    assert "'q4' has drifted" in rig(*command).error(2)
+    assert "'q4' no longer matches" in rig(*command).error(2)
 
 
 def test_weights_are_those_of_the_baseline_too_when_it_is_varied(rig, tiny, tiny_model):

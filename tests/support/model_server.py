@@ -57,6 +57,7 @@ class Asked:
 class ModelServer:
     def __init__(self, respond, pages=None, port=0):
         self.respond, self.pages, self.requests = respond, pages or {}, []
+        self.posted = None  # the last body that was sent to one of the pages
         self.closing, self._connections = threading.Event(), set()
         self._http = _Http(("127.0.0.1", port), _Handler)
         self._http.model = self
@@ -110,6 +111,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         began, text = time.monotonic(), self.rfile.read(int(self.headers["Content-Length"]))
         if not self.path.endswith("/chat/completions"):
+            self.server.model.posted = json.loads(text)
             return self.do_GET()
         model, asked = self.server.model, Asked(json.loads(text), dict(self.headers), began)
         model.requests.append(asked)

@@ -11,7 +11,7 @@ from rig.schema.record import Json
 from rig.servers.engines.forcing import Forcer, Rejected, sampler_settings, shared_length, top
 
 log = logging.getLogger(__name__)
-LISTED = 64
+LISTED = 128
 OTHER_BATCH, LAST_BATCHES = 333, (5, 77)  # sizes that no server is set to. Small batches have kernels of their own
 # A grammar forbids an end of generation and a piece that is empty or starts with NUL, and the server reports no
 # probabilities for a token that leaves a character unfinished.
