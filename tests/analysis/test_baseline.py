@@ -208,7 +208,7 @@ def test_no_ending_of_the_open_episodes_changes_a_verdict():
 
 def test_the_outlook_promises_nothing_from_too_few_pairs():
     assert outlook({"tau2": 50}, 1, 0.1)["fewest_pairs"] == 48
-    assert [judged(*[entry(ONE, "P" * n)] * 2)["verdict"] for n in (46, 47)] == ["undecided", "no_worse"]
+    assert [judged(*[entry(ONE, "P" * n)] * 2)["verdict"] for n in (47, 48)] == ["undecided", "no_worse"]
     found = outlook({"trace": 500, "tau2": 0}, 1, 0.1)
     assert [(each["chance"], each["smallest_margin"]) for each in found["equal"]] == [(0, None)] * 2
     assert outlook({"tau2": 3}, 1, 0.1)["detectable_loss"] is None
