@@ -50,7 +50,9 @@ class BaselinePass:
                 await self._client.server.confirm_unchanged()
                 session.record(answer)
                 answers.append(answer)
-                progress.answered(answers, len(session.spec.profiles) - 1)
+                progress.answered(
+                    answers, (places[conversation.id, turn] + 1) / len(order), len(session.spec.profiles) - 1
+                )
         if not answers and rejections:
             raise RigError(
                 f"{rejections[0]}\nThe baseline answered no turn. Check its template, and that server's log."

@@ -25,10 +25,11 @@ class Progress:
     def __init__(self, name: str, tokens: int) -> None:
         self._name, self._tokens, self._reported = name, tokens, time.monotonic()
 
-    def answered(self, answers: Sequence[Answer], others: int) -> None:
+    def answered(self, answers: Sequence[Answer], seen: float, others: int) -> None:
+        """`seen` is the share of the turns that has had its chance, as they can run out before the budget does."""
         left = Budget.after(self._tokens, answers)
         least = min(left.forced, left.prefill / PREFILL_TOKENS, left.generated / GENERATED_TOKENS)
-        done, seconds = min(1, 1 - least / self._tokens), sum(each.cost.seconds for each in answers)
+        done, seconds = min(1, max(seen, 1 - least / self._tokens)), sum(each.cost.seconds for each in answers)
         if len(answers) == FORECAST_TURNS:
             log.info(
                 "Forecast: up to %s more for the baseline, then up to %s for %s, besides loading.",
