@@ -15,6 +15,7 @@ DEPTHS = (0, 4096, 8192, 16384, 32768, 65536)
 WORST_CALLS = 3
 # Before a profile may stop early.
 LEAST_SHARE, LEAST_CONVERSATIONS, WIDEST_INTERVAL = 1 / 3, 12, 1.5
+GAP = 1.25  # between two intervals: looking after every conversation would otherwise part equal profiles by chance
 NO_DIVERGENCE = 1e-5  # the floor is never taken to be lower: a server's probabilities are no more exact
 _TOKEN = np.dtype([("kl", float), ("least", float), ("listed", float), ("agrees", bool), ("part", int), ("depth", int)])
 
@@ -138,9 +139,9 @@ def is_at_floor(found: Json, floor: Json) -> bool | None:
     return bool(found["interval"][0] <= max(floor["interval"][1], NO_DIVERGENCE))
 
 
-def are_apart(one: Json, other: Json) -> bool:
+def are_apart(one: Json, other: Json, gap: float = 1) -> bool:
     first, second = one["interval"], other["interval"]
-    return bool(first and second and (first[1] < second[0] or second[1] < first[0]))
+    return bool(first and second and (gap * first[1] < second[0] or gap * second[1] < first[0]))
 
 
 def is_settled(name: str, found: Mapping[str, Json], floor: Json, tokens: int) -> bool:
@@ -152,4 +153,4 @@ def is_settled(name: str, found: Mapping[str, Json], floor: Json, tokens: int) -
     if is_at_floor(own, floor):
         return bool(high <= WIDEST_INTERVAL * max(floor["interval"][1], NO_DIVERGENCE))
     others = (each for other, each in found.items() if other != name and each["interval"])
-    return high <= WIDEST_INTERVAL * low and all(are_apart(own, each) for each in others)
+    return high <= WIDEST_INTERVAL * low and all(are_apart(own, each, GAP) for each in others)

@@ -31,7 +31,7 @@ class FakeLlama:
     def __init__(self, rig, name, noise=0.0, says=f"I will look. {CALL}", template="plain", context=32768):
         self.noise, self.script, self.template, self.name = noise, tokens_of(says), template, name
         self.fault, self.shift, self.completions, self.prefilled, self.decoded = lambda _: None, 0, 0, 0, 0
-        self._cache, self.context = [], context
+        self._cache, self.context, self.reuses = [], context, True
         pages = {
             "/props": lambda: {"default_generation_settings": {"n_ctx": self.context}, "chat_template": self.template},
             "/apply-template": lambda: {"prompt": self._rendered()},
@@ -55,7 +55,7 @@ class FakeLlama:
         at = prompt[::-1].index(START) if START in prompt else 0
         forced = [int(each) for each in re.findall(r"<\[(\d+)\]>", body.get("grammar", ""))]
         said = [*forced, 0] if "grammar" in body else self.script[at : at + count]
-        new = max(1, len(prompt) - shared_length(self._cache, prompt))
+        new = max(1, len(prompt) - shared_length(self._cache, prompt) * self.reuses)
         self._cache, self.prefilled, self.decoded = prompt + said[:-1], self.prefilled + new, self.decoded + len(said)
         timings = {"prompt_n": new, "prompt_ms": new / 0.21, "predicted_n": len(said), "predicted_ms": 50 * len(said)}
         listed = [

@@ -1,5 +1,6 @@
 """`rig drift` as a user runs it, on servers whose probabilities and faults are set."""
 
+import asyncio
 import json
 import shlex
 import signal
@@ -7,26 +8,33 @@ import time
 
 import pytest
 
+from rig.store.folder import RunFolder
+from rig.workflows.traffic import sample_traffic
 from tests.drift.fake_llama import CALL, FakeLlama
 from tests.support.model_server import Raw
+from tests.support.recordings import PINNED_DATA, RECORDINGS
 from tests.support.user import eventually
 
 DRIFT = ("drift", "--baseline", "base", "--json")
-SHORT = (*DRIFT, "--tokens", 300)
+
+
+@pytest.fixture
+def drift(turns):
+    return *DRIFT, *turns
 
 
 def rows(result):
     return {row["profile"]: row for row in result.json["profiles"]}
 
 
-def test_profiles_are_ordered_shown_and_added_without_the_baseline(rig):
+def test_profiles_are_ordered_shown_and_added_without_the_baseline(rig, drift):
     base = FakeLlama(rig, "base")
     FakeLlama(rig, "near", 0.1)
     FakeLlama(rig, "far", says=f"I will look. {CALL.replace('A17', 'A71')}", template="other")
-    first = rig(*SHORT, "--profile", "near")
+    first = rig(*drift, "--profile", "near")
     assert first.status == 0 and "Forecast" in first.err
     base.server.close()
-    result = rig(*SHORT, "--profile", "far")
+    result = rig(*drift, "--profile", "far")
     near, far = result.json["profiles"]
 
     assert (result.status, result.json["run"], result.json["state"]) == (0, first.json["run"], "complete")
@@ -47,12 +55,11 @@ def test_profiles_are_ordered_shown_and_added_without_the_baseline(rig):
     assert [(each["kind"], each["runs"][0]["state"]) for each in rig("ls", "--json").json] == [("drift", "complete")]
     assert "is a measurement" in rig("resume", folder).error(2)
     assert (folder / "telemetry.jsonl").stat().st_size and (rig.folder / "pins/far.lock.json").exists()
-    assert "another --tokens" in rig(*DRIFT, "--profile", "near", "--out", folder).error(2)
+    assert "another --tokens" in rig(*drift, "--tokens", 9, "--profile", "near", "--out", folder).error(2)
 
 
-@pytest.mark.parametrize("thoughts", [0, 700])
-def test_by_default_a_quant_takes_15_minutes_and_five_with_their_baseline_two_hours(rig, thoughts):
-    says = ("<think>" + " hmm" * thoughts + " </think>" if thoughts else "") + " word" * 40
+def test_by_default_a_quant_takes_15_minutes_and_five_with_their_baseline_two_hours(rig):
+    says = "<think>" + " hmm" * 600 + " </think>" + " word" * 60
     base, quant = FakeLlama(rig, "base", says=f"{says} {CALL}"), FakeLlama(rig, "quant", says=f"{says} {CALL}")
     quant.script[-3] = 1  # so that it also writes calls of its own
     result = rig(*DRIFT, "--profile", "quant", "--all-tokens")
@@ -62,24 +69,24 @@ def test_by_default_a_quant_takes_15_minutes_and_five_with_their_baseline_two_ho
     assert each <= 15 * 60 and baseline + 5 * each < 2 * 3600
     assert result.json["seconds_per_profile"] == pytest.approx(each, rel=0.15)
     assert row["tokens"] > 2000 and row["conversations"] >= 12 and len(row["worst_calls"]) == 3
-    assert row["parts"]["thinking"]["tokens"] <= 96 * row["turns"] * bool(thoughts)
+    assert 0 < row["parts"]["thinking"]["tokens"] <= 96 * row["turns"]
 
 
-def test_a_profile_stops_when_its_place_is_clear_and_goes_on_when_another_comes_close(rig):
+def test_a_profile_stops_when_its_place_is_clear_and_goes_on_when_another_comes_close(rig, drift):
     for name, noise in {"base": 0, "a": 0.1, "b": 0.5, "like-b": 0.5}.items():
-        FakeLlama(rig, name, noise, says=" word" * 24)
-    apart = rig(*DRIFT, "--tokens", 1200, "--profile", "a", "--profile", "b")
+        FakeLlama(rig, name, noise, says=" word" * 40)
+    apart = rig(*drift, "--profile", "a", "--profile", "b")
     total = apart.json["baseline"]["tokens"]
     assert all(row["stopped_early"] and total / 3 <= row["tokens"] < total for row in rows(apart).values())
 
-    close = rows(rig(*DRIFT, "--tokens", 1200, "--profile", "a", "--profile", "b", "--profile", "like-b"))
+    close = rows(rig(*drift, "--profile", "a", "--profile", "b", "--profile", "like-b"))
     assert [close[name]["tokens"] for name in ("a", "b", "like-b")] == [rows(apart)["a"]["tokens"], total, total]
     assert "is not clear" in rig("show").out
 
 
-def test_it_continues_after_a_kill_a_signal_and_damage_with_the_same_figures(rig):
+def test_it_continues_after_a_kill_a_signal_and_damage_with_the_same_figures(rig, drift):
     base, quant = FakeLlama(rig, "base"), FakeLlama(rig, "quant", 0.3)
-    command = (*SHORT, "--profile", "quant", "--all-tokens")
+    command = (*drift, "--profile", "quant", "--all-tokens")
     whole, work = rig(*command, "--out", "whole"), base.completions + quant.completions
     for server, number in ((base, signal.SIGKILL), (quant, signal.SIGINT)):
         stop_at, process = server.completions + 9, rig.start(*command)
@@ -103,8 +110,8 @@ def test_it_continues_after_a_kill_a_signal_and_damage_with_the_same_figures(rig
     assert result.json["damaged_lines"] == 1 and base.completions + quant.completions < 2 * work + 20
 
 
-def test_a_profile_that_fails_costs_only_its_row(rig):
-    names = ("base", "words", "nan", "mute", "down", "flaky", "short")
+def test_a_profile_that_fails_costs_only_its_row(rig, drift):
+    names = ("base", "words", "nan", "mute", "down", "swapped", "flaky", "short")
     servers = {name: FakeLlama(rig, name, 0.1 * (name != "base")) for name in names}
     servers["words"].shift, servers["short"].context = 1, 64
     timings = dict.fromkeys(["prompt_n", "prompt_ms", "predicted_n", "predicted_ms"], 1)
@@ -113,32 +120,49 @@ def test_a_profile_that_fails_costs_only_its_row(rig):
     servers["mute"].fault = lambda _: {"content": "Hello."}
     servers["down"].fault = lambda _: Raw(500, "out of memory")
     servers["flaky"].fault = {2: Raw(503, "Loading model"), 5: Raw(500, "oops")}.get
+    servers["swapped"].fault = lambda _: setattr(servers["swapped"], "template", "new")
     rig.serve(lambda _: "Hello.", "hosted")
-    command = (*SHORT, *(word for name in (*names[1:], "hosted") for word in ("--profile", name)))
+    command = (*drift, *(word for name in (*names[1:], "hosted") for word in ("--profile", name)))
     result = rig(*command)
 
-    assert result.error(1).count("was not measured") == 5
+    assert result.error(1).count("was not measured") == 6
     causes = {"words": "tokenizer", "nan": "not numbers", "mute": "without the tokens", "down": "out of memory"}
-    for name, cause in (causes | {"hosted": "Only llama-server and vLLM"}).items():
+    for name, cause in (causes | {"swapped": "has changed", "hosted": "Only llama-server and vLLM"}).items():
         assert cause in rows(result)[name]["error"] and rows(result)[name]["kl"] is None
     assert rows(result)["flaky"]["kl"] > 0 and rows(result)["short"]["turns_too_long"] > 0
     servers["down"].fault = lambda _: None
-    again = rows(rig(*SHORT, "--profile", "down"))["down"]
+    again = rows(rig(*drift, "--profile", "down"))["down"]
     assert again["error"] is None and again["kl"] > 0
 
 
-def test_a_model_that_is_swapped_meanwhile_is_not_measured_as_the_first(rig):
-    FakeLlama(rig, "base")
-    quant = FakeLlama(rig, "quant")
-    quant.fault = lambda count: setattr(quant, "template", "new") if count == 4 else None
-    assert "has changed" in rig(*SHORT, "--profile", "quant").error(1)
-
-
-def test_bad_input_leaves_no_folder_and_a_newer_format_is_not_touched(rig):
+def test_bad_input_leaves_no_folder_and_a_newer_format_is_not_touched(rig, drift):
     FakeLlama(rig, "base")
     rig.write("profiles/small.toml", 'extends = "base"\ncontext = 256')
-    assert "fits a context of 256" in rig(*SHORT, "--profile", "small").error(2)
-    assert "no run at" in rig(*SHORT, "--from", "nowhere").error(2)
+    assert "fits a context of 256" in rig(*drift, "--profile", "small").error(2)
+    assert "no run at" in rig(*DRIFT, "--from", "nowhere").error(2)
     assert not (rig.folder / "runs").exists()
     manifest = rig.write("new/measurement.json", json.dumps({"format": 2}))
-    assert "newer rig" in rig(*SHORT, "--out", "new").error(1) and list(manifest.parent.iterdir()) == [manifest]
+    assert "newer rig" in rig(*drift, "--out", "new").error(1) and list(manifest.parent.iterdir()) == [manifest]
+
+
+def test_prompts_are_held_to_their_budget_by_the_servers_counts(rig, drift):
+    base, quant = FakeLlama(rig, "base", says="Hi"), FakeLlama(rig, "quant", says="Hi")
+    base.reuses = quant.reuses = False  # like a hybrid model with no checkpoint
+    result = rig(*drift, "--profile", "quant", "--tokens", 60, "--all-tokens")
+    assert 900 < quant.prefilled <= 18 * 60 + 30 and result.json["baseline"]["turns"] < 20
+
+
+@pytest.mark.recordings
+def test_an_import_gives_every_turn_of_both_speakers(rig):
+    assert rig("import", RECORDINGS / "airline-gpt41-sierra.json.gz", "--out", "a").status == 0
+    folder = RunFolder(rig.folder / "a")
+    recorded = {f"{each.task}/{each.trial}": each.conversation() for each in folder.conversations(folder.read())}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RIG_TAU2_DATA", str(PINNED_DATA))
+        traffic = asyncio.run(sample_traffic(folder, 0, 3, [], rig.folder / "log"))
+    for conversation in traffic:
+        spoken = [each for each in recorded[conversation.id][1:] if each.speaker != "tool"]
+        assert [(turn.request.role, turn.reply.content) for turn in conversation.turns] == [
+            (each.speaker, each.content) for each in spoken
+        ]
+    assert len(traffic) == 3

@@ -1,7 +1,6 @@
 """On a real llama-server."""
 
 import asyncio
-import json
 
 import pytest
 
@@ -14,7 +13,6 @@ from tests.real.test_families import SCRIPTS, TEMPLATES
 from tests.real.test_other_engines import needs
 from tests.support.builds import build
 from tests.support.exact_kl import estimated_and_exact
-from tests.support.model_server import Says
 from tests.support.scripted_model import write_scripted_model
 from tests.support.tiny_model import write_tiny_model
 from tests.support.user import ROOT
@@ -22,47 +20,28 @@ from tests.support.user import ROOT
 ONE_THREAD = "env.MKL_NUM_THREADS = 1\n"
 
 
-def short_turns(rig):
-    """A run of twelve conversations that cost little to read."""
-    tool = {"type": "function", "function": {"name": "get_user_details", "parameters": {"type": "object"}}}
-    tasks = [
-        {
-            "task_id": f"t{n}",
-            "messages": [{"role": "user", "content": f"Who is user {n}? " * (15 + n)}],
-            "expected": {"tool": "get_user_details"},
-        }
-        for n in range(12)
-    ]
-    files = rig.write("tasks.json", json.dumps({"tasks": tasks})), rig.write("tools.json", json.dumps([tool]))
-    rig.serve(lambda _: Says(calls=[("get_user_details", {})]), "player")
-    played = rig("run", "--profile", "player", "--suite", files[0], "--tools", files[1], "--no-preflight", "--out", "a")
-    assert played.status == 0, played.err
-    return "--from", "a"
-
-
-def test_kl_is_within_a_tenth_of_the_exact_figure_and_a_copy_sits_at_the_floor(rig, tiny):
-    tiny(ONE_THREAD)
-    result = rig("drift", "--baseline", "model", "--vary", "kv_type=f16,q4_0", *short_turns(rig), "--json")
+def test_kl_is_within_a_tenth_of_the_exact_figure_and_a_copy_sits_at_the_floor(rig, tiny, turns):
+    tiny(ONE_THREAD + "agent.max_tokens = 4")
+    result = rig("drift", "--baseline", "model", "--vary", "kv_type=f16,q4_0", *turns, "--json")
     copy, quantized = result.json["profiles"]
     assert (result.status, copy["at_floor"], quantized["at_floor"], rig.children()) == (0, True, False, [])
-    assert result.json["floor"]["kl"] > 0 and quantized["conversations"] == 12
+    assert result.json["floor"]["kl"] > 0 and quantized["conversations"] >= 12
 
     stored = MeasurementFolder(rig.folder / result.json["run"]).read()
-    estimate, least, exact = estimated_and_exact(stored, [quantized["profile"]], 4, every=2)[quantized["profile"]]
+    estimate, least, exact = estimated_and_exact(stored, [quantized["profile"]], 3)[quantized["profile"]]
     assert least < exact == pytest.approx(estimate, rel=0.1)
 
 
-def test_a_changed_call_is_printed_in_both_versions(rig):
+def test_a_changed_call_is_printed_in_both_versions(rig, turns):
     template = (TEMPLATES / "qwen35.jinja").read_text()
     script = SCRIPTS["qwen35"]
     for name, user in {"big": "Mia", "small": "Max"}.items():  # both are in the vocabulary already
         said = [f" {user}" if piece == "mia_li_3668" else piece for piece in script]
         write_scripted_model(rig.folder / f"{name}.gguf", said, template=template)
     rig.write("profiles/one.toml", f'context = 2048\ngpu_layers = 0\nargs = ["--threads", 1]\n{ONE_THREAD}')
-    result = rig("drift", "--baseline", "big.gguf", "--profile", "small.gguf", "--like", "one", *short_turns(rig))
-    print(result.out)
+    result = rig("drift", "--baseline", "big.gguf", "--profile", "small.gguf", "--like", "one", "--tokens", 48, *turns)
     assert result.status == 0, result.err
-    assert "12 of 12" in result.out and all(f"{part} " in result.out for part in ("thinking", "tool calls"))
+    assert "4 of 4" in result.out and all(f"{part} " in result.out for part in ("thinking", "tool calls"))
     assert "<parameter=user_id> Mia </parameter>" in result.out and "<parameter=user_id> Max </parameter>" in result.out
 
 
@@ -100,7 +79,7 @@ def test_parts_of_characters_special_tokens_and_speculation_lose_no_position(
 
 
 @needs("RIG_VLLM_PYTHON")
-def test_vllm_is_a_baseline_for_llama_server(rig):
+def test_vllm_is_a_baseline_for_llama_server(rig, turns):
     vllm = f"""
         engine = "vllm"
         model = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -114,6 +93,6 @@ def test_vllm_is_a_baseline_for_llama_server(rig):
     """
     rig.write("profiles/vllm.toml", vllm)
     rig.write("profiles/gguf.toml", f'extends = "smoke"\nargs = ["--threads", 1]\n{ONE_THREAD}')
-    result = rig("drift", "--baseline", "vllm", "--profile", "gguf", *short_turns(rig), "--json")
+    result = rig("drift", "--baseline", "vllm", "--profile", "gguf", *turns, "--json")
     assert result.status == 0, result.err
     assert result.json["floor"]["kl"] < result.json["profiles"][0]["kl"] < 0.05

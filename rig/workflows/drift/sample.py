@@ -10,10 +10,10 @@ from rig.schema.drift import Answer
 from rig.schema.traffic import Conversation
 
 # For each forced token. With 6,000 of those, at 210 and 20 tokens a second, a profile takes under 15 minutes.
-PREFILL_TOKENS, GENERATED_TOKENS = 18, 3.5
+PREFILL_TOKENS, GENERATED_TOKENS = 18, 4.5
 LONGEST_REPLY = 2048
 TURNS_A_VISIT = 2  # an interval narrows with conversations, far more than with turns
-VISITS_A_PREFIX = 6
+VISITS_A_PREFIX, LONG_PREFIX = 4, 2000  # visits that share a long prefix come together, and read it once
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def turn_order(traffic: Sequence[Conversation], seed: int) -> Iterator[tuple[Con
             alike = [each for each in waiting if (each.prefix, each.band) == (first.prefix, first.band)]
             for place, visit in enumerate(alike[:VISITS_A_PREFIX]):
                 new = visit.tokens - visit.prefix_tokens * (visit.prefix == prefix)
-                if place and new > visit.prefix_tokens:  # too little is shared to be worth the other bands' wait
+                if place and visit.prefix_tokens < max(new, LONG_PREFIX):
                     break
                 waiting.remove(visit)
                 spent[visit.band], prefix = spent[visit.band] + new, visit.prefix
