@@ -19,22 +19,30 @@ from tests.support.tiny_model import write_tiny_model
 from tests.support.user import User
 
 QUANTS = ("Q8_0", "Q5_0", "Q4_0")
-# Short turns, since one core takes minutes over a real prompt. With a call to imitate, this model makes its own.
-TOOLS = {"get_order": "order_id", "get_weather": "city", "find_customer": "name"}
-ASKED = {
-    "get_order": [f"And order {number}?" for number in ("B-2210", "K-87", "Z-5034", "M-619", "C-7002", "R-45")],
-    "get_weather": [f"Is it raining in {city}?" for city in ("Oslo", "São Paulo", "Kyoto", "Lagos", "Quebec")],
-    "find_customer": [f"Look up {name}." for name in ("Mia Li", "Omar Davis", "Zoë Berg", "Raj Patel", "Ann Cole")],
-}
-HISTORY = [
-    {"role": "user", "content": "Where is order A-1043?"},
-    {"role": "assistant", "content": None, "tool_calls": [{"name": "get_order", "arguments": {"order_id": "A-1043"}}]},
-    {"role": "tool", "content": '{"status": "shipped"}'},
-]
+# Short turns, since one slow core takes minutes over a real prompt.
+TOOLS = {"get_order": "order_id", "find_flight": "destination", "find_customer": "name"}
+ASKED = (
+    "Where is order B-2210? It was due on Monday.",
+    "I need a flight to São Paulo next week.",
+    "Look up Omar Davis, please.",
+    "My headphones arrived broken. What can I do?",
+    "How many bags may I bring in economy?",
+    "I was charged twice for the same ticket.",
+    "Can my dog travel in the cabin?",
+    "Write a short apology to Zoë Berg for the delay.",
+    "What is the cheapest way to get to Kyoto?",
+    "My phone has had no signal since this morning.",
+    "Which of your tools finds a customer?",
+    "I forgot my password, and my email has changed.",
+    "Why was my refund smaller than the price?",
+    "Cancel order K-87 and tell me when I get my money.",
+    "Is travel insurance worth it for a weekend in Oslo?",
+    "The jacket is too small. I would like a larger one.",
+)
 ONE_CORE = {"MKL_NUM_THREADS": "1"}
 EXACT_TURNS = 2
 PROFILES = {
-    "smol": 'extends = "smoke"\nquant = "F16"\nargs = ["--threads", 1]\nenv.MKL_NUM_THREADS = 1',
+    "smol": 'extends = "smoke"\nquant = "F16"\nargs = ["--threads", 1]\nenv.MKL_NUM_THREADS = 1\nagent.max_tokens = 24',
     "smol-copy": 'extends = "smol"',
     "smol-kv4": 'extends = "smol"\nkv_type = "q4_0"',
 }
@@ -49,13 +57,8 @@ def ladder(rig: User) -> None:
         for name, key in TOOLS.items()
     ]
     tasks = [
-        {
-            "task_id": f"{tool}_{place}",
-            "messages": [*HISTORY, {"role": "user", "content": text}],
-            "expected": {"tool": tool},
-        }
-        for tool, texts in ASKED.items()
-        for place, text in enumerate(texts)
+        {"task_id": f"t{place}", "messages": [{"role": "user", "content": text}], "expected": {"tool": "get_order"}}
+        for place, text in enumerate(ASKED)
     ]
     suite = rig.write("turns.json", json.dumps({"tasks": tasks})), "--tools", rig.write("tools.json", json.dumps(tools))
     rig(

@@ -29,7 +29,7 @@ class FakeLlama:
     """`noise` moves its logits. `fault` is given each completion's number, and may answer in its place."""
 
     def __init__(self, rig, name, noise=0.0, says=f"I will look. {CALL}", template="plain", context=32768):
-        self.noise, self.script, self.template, self.name = noise, tokens_of(says), template, name
+        self.noise, self.script, self.template = noise, tokens_of(says), template
         self.fault, self.shift, self.completions, self.prefilled, self.decoded = lambda _: None, 0, 0, 0, 0
         self._cache, self.context, self.reuses = [], context, True
         pages = {
@@ -65,7 +65,7 @@ class FakeLlama:
         return {"tokens": said, "timings": timings, "completion_probabilities": listed}
 
     def _top(self, place, depth):
-        draws = random.Random(f"{self.name} {depth}")
+        draws = random.Random(depth)
         logits = {rival: draws.gauss(0, self.noise) for rival in range(RIVALS)}
         logits[self.script[min(place, len(self.script) - 1)]] = 4
         total = math.log(sum(map(math.exp, logits.values())))

@@ -145,11 +145,15 @@ def test_bad_input_leaves_no_folder_and_a_newer_format_is_not_touched(rig, drift
     assert "newer rig" in rig(*drift, "--out", "new").error(1) and list(manifest.parent.iterdir()) == [manifest]
 
 
-def test_prompts_are_held_to_their_budget_by_the_servers_counts(rig, drift):
+def test_the_budget_holds_when_no_prefix_is_reused_and_when_no_whole_call_fits(rig, drift):
+    calling = FakeLlama(rig, "calling", says=CALL)
+    assert rig("drift", "--baseline", "calling", *drift[3:], "--tokens", 20).json["baseline"]["tokens"] == 14
+    assert calling.decoded < 60
+
     base, quant = FakeLlama(rig, "base", says="Hi"), FakeLlama(rig, "quant", says="Hi")
     base.reuses = quant.reuses = False  # like a hybrid model with no checkpoint
     result = rig(*drift, "--profile", "quant", "--tokens", 60, "--all-tokens")
-    assert 900 < quant.prefilled <= 18 * 60 + 30 and result.json["baseline"]["turns"] < 20
+    assert 900 < quant.prefilled <= 18 * 60 and result.json["baseline"]["turns"] < 20
 
 
 @pytest.mark.recordings

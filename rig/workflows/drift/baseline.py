@@ -25,10 +25,15 @@ _ENDING_TOKENS = 16
 _REJECTIONS = 20  # with no answer yet, after which the trouble is not with single turns
 
 
+class _NoRoomLeft(Exception):
+    """For the reply that was just generated. Looking for a shorter one could cost any number of replies."""
+
+
 class BaselinePass:
     def __init__(self, session: Measuring, client: TokenClient, profile: Profile, tokens: int) -> None:
         self._session, self._client, self._profile, self._tokens = session, client, profile, tokens
         self._answers, self._pieces = session.stored.results(Answer), dict[int, str]()
+        self._rereads = False
 
     async def run(self) -> None:
         session, answers, rejections = self._session, self._answers, list[Rejected]()
@@ -40,6 +45,8 @@ class BaselinePass:
                 break
             try:
                 answer = await self._answer(conversation, turn, left)
+            except _NoRoomLeft:
+                break
             except Rejected as rejection:
                 log.debug("Turn %d of %s is left out. %s", turn, conversation.id, rejection)
                 rejections.append(rejection)
@@ -62,13 +69,13 @@ class BaselinePass:
         session.record(BaselineDone(rejected_turns=len(rejections)))
 
     async def _answer(self, conversation: Conversation, turn: int, left: Budget) -> Answer | None:
-        """None if it does not fit the context or the budget. The first is answered whatever its prompt costs."""
+        """None if it does not fit the context or the budget. The first is answered whatever it costs."""
         client, forcer, sampling = self._client, self._client.forcer, self._profile.agent
         prompt = await client.prompt(conversation.as_sent(turn, self._profile), sampling)
         before = self._answers[-1].prompt if self._answers and forcer.reuses_prefixes else ()
-        prefill = len(prompt) - shared_length(before, prompt)
+        new = len(prompt) - shared_length(before, prompt)
         room = min(LONGEST_REPLY, (client.server.context or 2**30) - len(prompt) - CONTEXT_SLACK)
-        if room < LEAST_REPLY or (self._answers and prefill > left.prefill):
+        if room < LEAST_REPLY or (self._answers and (len(prompt) if self._rereads else new) > left.prefill):
             return None
         ending = await forcer.detokenize(prompt[-_ENDING_TOKENS:])
         if not self._answers:
@@ -79,12 +86,16 @@ class BaselinePass:
         capped = sampling.model_copy(update={"max_tokens": min(sampling.max_tokens, room)})
         counted = forcer.cost.prefill_tokens
         reply = await forcer.generate(prompt, capped, draws.randrange(2**31))
-        prefill = max(prefill, forcer.cost.prefill_tokens - counted)  # a hybrid model cannot reuse every prefix
+        prefill = max(new, forcer.cost.prefill_tokens - counted)
+        self._rereads |= prefill == len(prompt) > new  # a hybrid model cannot reuse every prefix
         for token in set(reply) - self._pieces.keys():
             self._pieces[token] = await forcer.detokenize([token])
         pieces = [self._pieces[token] for token in reply]
-        if not (windows := _within(list(choose_windows(reply_parts(ending, pieces), draws)), left.forced)):
+        wanted = list(choose_windows(reply_parts(ending, pieces), draws))
+        if not wanted:
             return None
+        if not (windows := _within(wanted, left.forced) if self._answers else wanted):
+            raise _NoRoomLeft
         # Forced like any other profile's, rather than read while it generates, which speculation would not allow.
         tops = [dict(islice(top.items(), KEPT)) for top in await forcer.force(prompt, reply, pieces, windows)]
         return Answer(
