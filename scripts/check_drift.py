@@ -3,18 +3,24 @@
 Run it as: PYTHONPATH=. python scripts/check_drift.py FOLDER. It continues where it stopped.
 """
 
+import asyncio
 import json
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+from pydantic_core import from_json
+
+from rig.analysis.drift import compared_by_profile
 from rig.profiles.loading import load_profile
-from rig.schema.drift import Answer
+from rig.schema.drift import Answer, Forced
+from rig.schema.measurement import Measurement
+from rig.servers.pool import ServerPool
 from rig.servers.weights import find_gguf
 from rig.store.measurement import MeasurementFolder
 from tests.support.builds import pinned_server
-from tests.support.exact_kl import estimated_and_exact
 from tests.support.tiny_model import write_tiny_model
 from tests.support.user import User
 
@@ -40,7 +46,7 @@ ASKED = (
     "The jacket is too small. I would like a larger one.",
 )
 ONE_CORE = {"MKL_NUM_THREADS": "1"}
-EXACT_TURNS = 2
+EXACT_TURNS, VOCABULARY = 2, 49152
 PROFILES = {
     "smol": 'extends = "smoke"\nquant = "F16"\nargs = ["--threads", 1]\nenv.MKL_NUM_THREADS = 1\nagent.max_tokens = 24',
     "smol-copy": 'extends = "smol"',
@@ -90,6 +96,33 @@ def perplexity(rig: User, answers: list[Answer]) -> None:
         words = [*command, "-m", weights, *["--kl-divergence"] * (quant != "F16")]
         output = subprocess.run(words, env=ONE_CORE, capture_output=True, text=True, check=True).stdout
         print("llama-perplexity", quant, *re.findall(r"Mean +KLD: +(.*)", output), flush=True)
+
+
+def estimated_and_exact(stored: Measurement, names: list[str], turns: int) -> dict[str, tuple[float, float, float]]:
+    """For each profile: drift's estimate, its lower bound, and the exact mean, over the same tokens."""
+    answers = stored.results(Answer)[:turns]
+    compared = compared_by_profile(answers, stored.results(Forced))
+    p, found = asyncio.run(_logprobs(stored, stored.manifest.options["baseline"], answers)), {}
+    for name in names:
+        q = asyncio.run(_logprobs(stored, name, answers))
+        tokens = np.concatenate([each.tokens for each in compared[name]])
+        found[name] = tokens["kl"].mean(), tokens["least"].mean(), (np.exp(p) * (p - q)).sum(1).mean()
+    return found
+
+
+async def _logprobs(stored: Measurement, name: str, answers: list[Answer]) -> np.ndarray:
+    pool, profile, rows = ServerPool(), stored.loads[name].profile, []
+    async with pool.open([profile], wait=False):
+        server = (await pool.load({"agent": profile}, lambda _: Path(stored.path) / "exact.log"))["agent"]
+        for answer in answers:
+            for position in answer.positions:  # each in turn, so that it is decoded as drift's are
+                body = {"prompt": answer.prompt + answer.reply[:position], "n_predict": 1, "grammar": 'root ::= "."'}
+                body |= {"n_probs": VOCABULARY}
+                said = from_json((await server.api.http.post("/completion", json=body)).content)
+                listed = sorted(said["completion_probabilities"][0]["top_logprobs"], key=lambda each: each["id"])
+                row = np.maximum([each["logprob"] for each in listed], -100)
+                rows.append(row - np.logaddexp.reduce(row))
+    return np.array(rows)
 
 
 def main(folder: Path) -> None:

@@ -40,7 +40,7 @@ def _variance(values: Floats, least: Floats) -> Floats:
 
     Leaving those out would drop just the tokens that moved furthest.
     """
-    if not values.shape[1]:
+    if (count := values.shape[1]) < 2:
         return np.zeros(len(values))
     is_censored = np.isnan(values)
     filled, doubt = np.where(is_censored, least, values), np.zeros(values.shape)
@@ -51,7 +51,7 @@ def _variance(values: Floats, least: Floats) -> Floats:
         hazard = np.interp(z, _Z, _HAZARD)
         filled = np.where(is_censored, np.maximum(least, mean + deviation * hazard), values)
         doubt = is_censored * deviation**2 * np.maximum(1 + z * hazard - hazard**2, 0)
-    return np.asarray(filled.var(1) + doubt.mean(1))
+    return np.asarray((filled.var(1) + doubt.mean(1)) * count / (count - 1))
 
 
 def _terms(p: Floats, q: Floats) -> Floats:

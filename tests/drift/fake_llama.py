@@ -36,7 +36,7 @@ class FakeLlama:
             "/props": lambda: {"default_generation_settings": {"n_ctx": self.context}, "chat_template": self.template},
             "/apply-template": lambda: {"prompt": self._rendered()},
             "/tokenize": lambda: {"tokens": [each + self.shift for each in tokens_of(self.server.posted["content"])]},
-            "/detokenize": lambda: {"content": text_of(self.server.posted["tokens"])},
+            "/detokenize": lambda: {"content": text_of(each - self.shift for each in self.server.posted["tokens"])},
             "/completion": self._complete,
         }
         self.server = rig.serve(lambda _: "Hello.", name, pages=pages)

@@ -1,18 +1,20 @@
 """On a real llama-server."""
 
 import asyncio
+import shlex
 
+import numpy as np
 import pytest
 
 from rig.profiles.loading import load_profile
-from rig.schema.drift import Window
+from rig.schema.drift import Answer, Window
 from rig.servers.forcing import TokenClient
 from rig.servers.pool import ServerPool
 from rig.store.measurement import MeasurementFolder
 from tests.real.test_families import SCRIPTS, TEMPLATES
 from tests.real.test_other_engines import needs
 from tests.support.builds import build
-from tests.support.exact_kl import estimated_and_exact
+from tests.support.exact_kl import exact_logprobs, write_rounded
 from tests.support.scripted_model import write_scripted_model
 from tests.support.tiny_model import write_tiny_model
 from tests.support.user import ROOT
@@ -20,16 +22,23 @@ from tests.support.user import ROOT
 ONE_THREAD = "env.MKL_NUM_THREADS = 1\n"
 
 
-def test_kl_is_within_a_tenth_of_the_exact_figure_and_a_copy_sits_at_the_floor(rig, tiny, turns):
-    tiny(ONE_THREAD + "agent.max_tokens = 4")
-    result = rig("drift", "--baseline", "model", "--vary", "kv_type=f16,q4_0", *turns, "--json")
-    copy, quantized = result.json["profiles"]
-    assert (result.status, copy["at_floor"], quantized["at_floor"], rig.children()) == (0, True, False, [])
-    assert result.json["floor"]["kl"] > 0 and quantized["conversations"] >= 12
+def test_kl_is_within_a_tenth_of_the_exact_figure_and_a_copy_sits_at_the_floor(rig, tiny, tiny_model, turns):
+    rounded = write_rounded(tiny_model, rig.folder / "rounded.gguf", "Q5_0")
+    for name, line in {"model": "", "copy": "", "kv": 'kv_type = "q4_0"', "q5": f'weights = "{rounded}"'}.items():
+        tiny(ONE_THREAD + line, name)
+    profiles = ("--profile", "model", "--profile", "copy", "--profile", "kv", "--profile", "q5")
+    result = rig("drift", *profiles, *turns, "--tokens", 80, "--json")
+    found = {row["profile"]: row for row in result.json["profiles"]}
+    assert (result.status, rig.children()) == (0, []) and result.json["floor"]["kl"] > 0
+    assert {name: row["at_floor"] for name, row in found.items()} == {"copy": True, "kv": False, "q5": False}
 
-    stored = MeasurementFolder(rig.folder / result.json["run"]).read()
-    estimate, least, exact = estimated_and_exact(stored, [quantized["profile"]], 3)[quantized["profile"]]
-    assert least < exact == pytest.approx(estimate, rel=0.1)
+    answers = MeasurementFolder(rig.folder / result.json["run"]).read().results(Answer)
+    p, q = (exact_logprobs(path, answers) for path in (tiny_model, rounded))
+    exact = (np.exp(p) * (p - q)).sum(1).mean()
+    assert found["q5"]["kl_min"] < exact and found["q5"]["kl"] == pytest.approx(exact, rel=0.1)
+
+    suggested = rig(*shlex.split(result.json["next"])[1:], "--limit", 1, "--no-preflight", "--json")
+    assert {each["profile"] for each in suggested.json["against_baseline"]} == {"kv", "q5"}
 
 
 def test_a_changed_call_is_printed_in_both_versions(rig, turns):

@@ -1,41 +1,49 @@
-"""KL over the whole vocabulary, to hold `rig drift` to. It shares no code with drift's way of forcing a reply."""
+"""The tiny model's whole distributions, computed with numpy, to hold `rig drift` to."""
 
-import asyncio
-from pathlib import Path
+import shutil
 
+import gguf
 import numpy as np
-from pydantic_core import from_json
 
-from rig.analysis.drift import compared_by_profile
-from rig.schema.drift import Answer, Forced
-from rig.servers.pool import ServerPool
+from tests.support.tiny_model import LAYERS, WIDTH
 
-VOCABULARY = 49152
+ROPE_BASE = 100_000.0  # SmolLM2's
 
 
-def estimated_and_exact(stored, names, turns, every=1):
-    """For each profile: drift's estimate, its lower bound, and the exact mean, over the same tokens."""
-    answers = stored.results(Answer)[:turns]
-    compared = compared_by_profile(answers, stored.results(Forced))
-    p, found = asyncio.run(_logprobs(stored, stored.manifest.options["baseline"], answers, every)), {}
-    for name in names:
-        q = asyncio.run(_logprobs(stored, name, answers, every))
-        tokens = np.concatenate([each.tokens[::every] for each in compared[name]])
-        found[name] = tokens["kl"].mean(), tokens["least"].mean(), (np.exp(p) * (p - q)).sum(1).mean()
-    return found
+def write_rounded(source, target, quant):
+    """A copy whose matrices have been through a quant."""
+    kind = gguf.GGMLQuantizationType[quant]
+    for tensor in gguf.GGUFReader(shutil.copy(source, target), "r+").tensors:
+        if tensor.data.ndim == 2:
+            tensor.data[:] = gguf.dequantize(gguf.quantize(np.array(tensor.data), kind), kind)
+    return target
 
 
-async def _logprobs(stored, name, answers, every):
-    pool, profile, rows = ServerPool(), stored.loads[name].profile, []
-    async with pool.open([profile], wait=False):
-        server = (await pool.load({"agent": profile}, lambda _: Path(stored.path) / "exact.log"))["agent"]
-        for answer in answers:
-            for place, position in enumerate(answer.positions):  # each in turn, so that it is decoded as drift's are
-                body = {"prompt": answer.prompt + answer.reply[:position], "n_predict": 1, "grammar": 'root ::= "."'}
-                body |= {"n_probs": 0 if place % every else VOCABULARY}
-                said = from_json((await server.api.http.post("/completion", json=body)).content)
-                if not place % every:
-                    listed = sorted(said["completion_probabilities"][0]["top_logprobs"], key=lambda each: each["id"])
-                    row = np.maximum([each["logprob"] for each in listed], -100)
-                    rows.append(row - np.logaddexp.reduce(row))
-    return np.array(rows)
+def exact_logprobs(path, answers):
+    """At each position of each answer's windows."""
+    weights = {each.name.removesuffix(".weight"): np.array(each.data) for each in gguf.GGUFReader(path).tensors}
+    states = [
+        _states(weights, each.prompt + each.reply)[np.add(each.positions, len(each.prompt) - 1)] for each in answers
+    ]
+    logits = (np.concatenate(states) @ weights["token_embd"].T).astype(float)
+    return logits - np.log(np.exp(logits).sum(1, keepdims=True))
+
+
+def _states(weights, tokens):
+    x = weights["token_embd"][tokens]
+    turns = np.exp(1j * np.outer(np.arange(len(tokens)), ROPE_BASE ** (-np.arange(0, WIDTH, 2) / WIDTH)))
+    for layer in range(LAYERS):
+
+        def through(name, values, layer=layer):
+            return values @ weights[f"blk.{layer}.{name}"].T
+
+        q, k = (through(name, _normed(x)).astype(float).view(complex) * turns for name in ("attn_q", "attn_k"))
+        scores = np.tril(np.exp((q @ k.conj().T).real / np.sqrt(WIDTH)))
+        x = x + through("attn_output", scores / scores.sum(1, keepdims=True) @ through("attn_v", _normed(x)))
+        gate = through("ffn_gate", _normed(x))
+        x = x + through("ffn_down", gate / (1 + np.exp(-gate)) * through("ffn_up", _normed(x)))
+    return _normed(x)
+
+
+def _normed(x):
+    return x / np.sqrt((x * x).mean(1, keepdims=True) + 1e-5)

@@ -118,7 +118,7 @@ class Drift:
         client, progress, conversation = await self._load(profile), Progress(profile.name, self._total), None
         with client.checking_answers():
             for expected in self._session.stored.results(Tokenized)[-1:]:
-                if await client.forcer.tokenize(expected.text) != expected.tokens:
+                if not await _shares_vocabulary(client, expected):
                     raise BadInput(
                         f"Its tokenizer is not that of '{self._baseline.name}', so their probabilities are of different"
                         " things. Compare different models with `rig run`."
@@ -165,6 +165,15 @@ class Drift:
         await client.server.confirm_unchanged()
         self._session.record(forced := forced.model_copy(update={"cost": client.spent()}))
         self._compared.setdefault(forced.profile, []).append(Compared.of(answer, forced))
+
+
+async def _shares_vocabulary(client: TokenClient, expected: Tokenized) -> bool:
+    """Engines split a few texts differently with one vocabulary. What matters is that a token means the same."""
+    own = await client.forcer.tokenize(expected.text)
+    if own == expected.tokens:
+        return True
+    is_close = len({*own} & {*expected.tokens}) > 0.8 * len({*expected.tokens})  # or it may not even have such tokens
+    return is_close and await client.forcer.detokenize(expected.tokens) == await client.forcer.detokenize(own)
 
 
 def _with_own_call(compared: Sequence[Compared]) -> list[Compared]:

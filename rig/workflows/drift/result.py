@@ -52,7 +52,7 @@ def document(stored: Measurement, samples: list[Sample]) -> Json:
         "seconds_per_profile": pass_seconds(answers) if done else None,
         "floor": floor,
         "profiles": rows,
-        "next": _run_command(
+        "next": _run_commands(
             stored, [row["profile"] for row in rows if row["tokens"] and not row["not_worth_testing"]]
         ),
     }
@@ -73,28 +73,36 @@ def _why_not(row: Json, rows: Sequence[Json], loads: Mapping[str, Loaded], basel
     if row["interval"] and row["interval"][0] > FAR_KL:
         return f"its KL is over {FAR_KL}, which usually means damage"
     for other in rows[: rows.index(row)]:
-        if are_apart(row, other) and (other["weights_bytes"] or math.inf) < 0.99 * (row["weights_bytes"] or 0):
+        is_smaller = (other["weights_bytes"] or math.inf) < 0.99 * (row["weights_bytes"] or 0)
+        # A quantized KV cache saves memory that the weights' size does not show.
+        if (
+            is_smaller
+            and are_apart(row, other)
+            and loads[other["profile"]].profile.kv_type == loads[row["profile"]].profile.kv_type
+        ):
             return f"{other['profile']} is both smaller and closer"
     return None
 
 
-def _run_command(stored: Measurement, worth: Sequence[str]) -> str | None:
-    """One command has one --like and one set of varied keys, so profiles that earlier commands named may not fit."""
-    if not worth or not stored.commands:
+def _run_commands(stored: Measurement, worth: Sequence[str]) -> str | None:
+    """One command has one --like and one set of varied keys, so profiles that were added later may need another."""
+    if not stored.commands:
         return None
-    (baseline, *named), words = stored.commands[-1].profiles, stored.commands[-1].command
-    profiles = [stored.loads[name].profile for name in worth if name in stored.loads]
-    if len({(each.like, *each.varied) for each in profiles}) > 1 or baseline.varied:
-        profiles = [each for each in named if each.name in worth]
-    if not profiles:
-        return None
+    baseline, groups = stored.commands[-1].profiles[0], dict[tuple[str | None, ...], list[Profile]]()
+    for profile in (stored.loads[name].profile for name in worth if name in stored.loads):
+        if not baseline.varied or profile.varied.keys() == baseline.varied.keys():  # or no command could name both
+            groups.setdefault((profile.like, *profile.varied), []).append(profile)
+    return "; ".join(_run_command(stored, baseline, profiles) for profiles in groups.values()) or None
+
+
+def _run_command(stored: Measurement, baseline: Profile, profiles: list[Profile]) -> str:
     profiles = [baseline] * bool(baseline.varied) + profiles
     command = ["rig", "run", "--baseline", baseline.name if baseline.varied else _source(baseline)]
     command += [word for source in dict.fromkeys(map(_source, profiles)) for word in ("--profile", source)]
     for key in profiles[0].varied:
         command += ["--vary", f"{key}={','.join(dict.fromkeys(each.varied[key] for each in profiles))}"]
     command += next((["--like", each.like] for each in (*profiles, baseline) if each.like), [])
-    if any(word.partition("=")[0] == "--weights" for word in words) and profiles[0].weights:
+    if any(word.partition("=")[0] == "--weights" for word in stored.commands[-1].command) and profiles[0].weights:
         command += ["--weights", profiles[0].weights]
     return shlex.join([*command, *_benchmarks(stored.manifest.source)])
 
@@ -108,5 +116,6 @@ def _benchmarks(source: str | None) -> list[str]:
     with suppress(RigError, OSError):  # that run may have gone
         if source:
             options = RunFolder(Path(source)).manifest().options
-            return ["--suite", options.suite] if options.suite else ["--domain", options.domain or ""]
+            named = options.model_dump(include={"domain", "suite", "tools"}, exclude_none=True)
+            return [word for key, value in named.items() for word in (f"--{key}", value)]
     return [word for suite in BUILT_IN_SUITES for word in ("--suite", suite)]
