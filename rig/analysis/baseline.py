@@ -10,7 +10,7 @@ from typing import Literal
 from rig.analysis.closing import open_episodes
 from rig.analysis.compare import refuse_unlike
 from rig.analysis.noninferiority import BaselineTest, Verdict, balanced_order
-from rig.analysis.pairing import Pair, Pairing, lead_interval
+from rig.analysis.pairing import Pair, Pairing, distinct_pairs, lead_interval
 from rig.analysis.pooling import Side
 from rig.schema.record import Json
 from rig.schema.run import Run
@@ -86,12 +86,15 @@ class _Benchmark:
         a, b = Side(profile, [ours]), Side(theirs.profile.name, [_as_far_as(ours, theirs)])
         refuse_unlike(a, b)
         pairing = Pairing(a, b)
-        by_task: dict[str, list[Pair]] = {task: [] for task in ours.tasks if task in theirs.tasks}
+        clean = set(pairing.twins.values())
+        by_task: dict[str, list[Pair]] = {task: [] for task in ours.tasks if task in theirs.tasks and task not in clean}
         for pair in pairing.pairs:
             if not pair.is_repeat:
-                by_task.setdefault(pair.a.task, []).append(pair)
+                by_task.setdefault(pair.task, []).append(pair)
         trials = sorted((each for pairs in by_task.values() for each in enumerate(pairs)), key=lambda each: each[0])
-        return cls([pair for _, pair in trials], len(by_task) * min(ours.trials, theirs.trials), pairing)
+        ours_planned, theirs_planned = ([*run.tasks.values()] * run.trials for run in (ours, theirs))
+        planned = distinct_pairs(ours_planned, theirs_planned, a.is_greedy or b.is_greedy)
+        return cls([pair for _, pair in trials], max(planned, len(trials)), pairing)
 
 
 def _as_far_as(ours: Run, theirs: Run) -> Run:
@@ -170,7 +173,7 @@ def _figures(pairs: Sequence[Named], balanced: Sequence[Named] | None = None) ->
     used = pairs if balanced is None else balanced
     tasks: dict[tuple[str, str], list[Pair]] = defaultdict(list)
     for name, pair in used:
-        tasks[name, pair.a.task].append(pair)
+        tasks[name, pair.task].append(pair)
     lows, highs = ([fmean([pair.lead(way) for pair in own]) for own in tasks.values()] for way in (False, True))
     closed = [fmean(leads) for own in tasks.values() if (leads := [pair.lead() for pair in own if not pair.is_open])]
     lower, upper = lead_interval(lows), lead_interval(highs)

@@ -3,14 +3,13 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from functools import reduce
-from operator import and_
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rig.analysis.forecast import Futures, Range, Timing, simulate
 from rig.analysis.intervals import pass_interval
+from rig.analysis.pairing import distinct_pairs
 from rig.analysis.sequential import detectable_difference, family_alpha
 from rig.schema.episode import Task
 from rig.schema.record import Json
@@ -38,7 +37,7 @@ class Part:
     profile: str
     basis: Basis
     to_come: Sequence[Task]
-    done: Sequence[str] = ()  # the tasks of the episodes that are already scored
+    done: Sequence[Task] = ()  # the tasks of the episodes that are already scored
     concurrency: int = 1
     greedy: bool = False
     benchmark: str = ""
@@ -104,12 +103,10 @@ def _loading(part: Part, playing: NDArray[np.float64], profiles: int) -> float:
 
 
 def _detectable(parts: Sequence[Part], fitting: Sequence[NDArray[np.float64]]) -> float | None:
-    played = [
-        [*part.done, *(task.id for task in part.to_come[: int(np.median(fit))])]
-        for part, fit in zip(parts, fitting, strict=True)
-    ]
-    own = [Counter(set(tasks) if part.greedy else tasks) for part, tasks in zip(parts, played, strict=True)]
-    distinct = reduce(and_, own).total()
+    first, *others = (
+        [*part.done, *part.to_come[: int(np.median(fit))]] for part, fit in zip(parts, fitting, strict=True)
+    )
+    distinct = min(distinct_pairs(first, other, any(part.greedy for part in parts)) for other in others)
     return detectable_difference(distinct, family_alpha(len(parts)))
 
 
@@ -119,7 +116,7 @@ def _simulate(part: Part, seed: int) -> Futures:
 
 def _interval_width(part: Part, episodes: int) -> float | None:
     """Taking each task's trials to agree, as greedy ones do. Sampled trials narrow it somewhat."""
-    trials = Counter([*part.done, *(task.id for task in part.to_come[:episodes])])
+    trials = Counter(task.twin_of or task.id for task in (*part.done, *part.to_come[:episodes]))
     # A rate from a few episodes is pulled towards one half, where the interval is widest.
     seen = len(part.basis.seen) if part.basis.pass_rate is not None else 0
     passing = round(len(trials) * ((part.basis.pass_rate or 0) * seen + 2) / (seen + 4))

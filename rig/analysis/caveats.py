@@ -35,6 +35,8 @@ def caveats(run: Run, score: Score, total: UsageTotals, usages: Sequence[Usage])
             f"{score.scored} of {score.planned} episodes are scored, a random sample of the plan. "
             f"Continue with: rig resume {run.path}"
         )
+    if run.left_out:
+        yield left_out_note(run.left_out)
     if unjudged := unjudged_tasks(run):
         yield (
             f"The score is an upper bound: {plural(unjudged, 'task')} had assertions that went unjudged. --judge P"
@@ -88,6 +90,10 @@ def caveats(run: Run, score: Score, total: UsageTotals, usages: Sequence[Usage])
     yield from dict.fromkeys(text for start in run.starts if start.preflight for text in start.preflight.warnings)
     if run.profile.note:
         yield run.profile.note
+
+
+def left_out_note(tasks: Sequence[str]) -> str:
+    return f"{plural(len(tasks), 'hard task')} would not fit the context, and went unplayed: {', '.join(tasks)}."
 
 
 def _damage(run: Run) -> Iterator[str]:

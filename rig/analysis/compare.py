@@ -12,6 +12,7 @@ from rig.analysis.pairing import Pairing
 from rig.analysis.pooling import Side
 from rig.analysis.score import score, unjudged_tasks, was_answered
 from rig.analysis.sequential import family_alpha, pairs_to_a_verdict
+from rig.analysis.twins import TWINS_NOTE
 from rig.analysis.usage import Telemetry
 from rig.schema.episode import Episode
 from rig.schema.errors import BadInput
@@ -127,7 +128,7 @@ def _describe_side(
         "name": side.name,
         "series": side.runs[0].pins.series,
         "runs": [run.path for run in side.runs],
-        **asdict(score(episodes, any(map(was_answered, side.runs)))),
+        **asdict(score(episodes, any(map(was_answered, side.runs)), side.runs[0].manifest.catalogue)),
         **costs(episodes, usages, timed, prices),
     }
 
@@ -139,6 +140,7 @@ def _describe_pairing(pairing: Pairing, margin: float, alpha: float, calls: Call
     low, high = difference.interval or (-1, 1)
     general = {"better": low > 0, "worse": high < 0, "equivalent": -margin < low and high < margin}
     more = pairs_to_a_verdict(pairing.extremes(), margin, alpha) if verdict == "undecided" and counts.pairs else None
+    each_plays = (more or 0) * (2 if pairing.twins else 1)
     seconds = [pair.a.seconds + pair.b.seconds for pair in pairing.whole if pair.a.seconds and pair.b.seconds]
     return {
         "a": pairing.a.name,
@@ -155,7 +157,12 @@ def _describe_pairing(pairing: Pairing, margin: float, alpha: float, calls: Call
         "open": list(open_episodes(pairing, as_one_folder=losers.isdisjoint((pairing.a.name, pairing.b.name)))),
         "allowance": asdict(pairing.allowance),
         "needed": (
-            more and {"pairs": more, "episodes": 2 * more, "hours": more * fmean(seconds) / 3600 if seconds else None}
+            more
+            and {
+                "pairs": more,
+                "episodes": 2 * each_plays,
+                "hours": each_plays * fmean(seconds) / 3600 if seconds else None,
+            }
         ),
         "beyond_do_nothing": asdict(
             pairing.difference([task for task in pairing.tasks if tasks[task].passes_idle is False])
@@ -165,7 +172,7 @@ def _describe_pairing(pairing: Pairing, margin: float, alpha: float, calls: Call
 
 
 def _first_flips(pairing: Pairing) -> dict[str, tuple[Episode, Episode]]:
-    return {pair.a.task: (pair.a, pair.b) for pair in reversed(pairing.whole) if pair.lead()}
+    return {pair.task: (pair.a, pair.b) for pair in reversed(pairing.whole) if pair.lead()}
 
 
 def _calls_of_flips(sides: Sequence[Side], pairings: Sequence[Pairing], conversations: Conversations) -> Calls:
@@ -182,13 +189,13 @@ def _calls_of_flips(sides: Sequence[Side], pairings: Sequence[Pairing], conversa
 
 
 def _flips(pairing: Pairing, calls: Calls) -> Iterator[Json]:
-    for task, (a, b) in reversed(_first_flips(pairing).items()):
+    for a, b in reversed(_first_flips(pairing).values()):
         steps = enumerate(zip_longest(calls.get(id(a), ()), calls.get(id(b), ())), 1)
         number, (ours, theirs) = next(
             ((number, both) for number, both in steps if both[0] != both[1]), (None, (None, None))
         )
         yield {
-            "task": task,
+            "task": a.task,
             "trial": a.trial,
             "a": a.outcome.value,
             "b": b.outcome.value,
@@ -235,15 +242,17 @@ def _notes(sides: Sequence[Side], pairings: Sequence[Pairing], timings_compare: 
     if any(unjudged_tasks(run) for side in sides for run in side.runs):
         yield "The scores are upper bounds: some tasks had assertions that went unjudged."
     repeats = sum(len(each.whole) - len(each.distinct) for each in pairings)
-    if repeats or (undecided and all(side.is_greedy for side in sides)):
+    if repeats or (undecided and all(side.repeats for side in sides)):
         counted = f"Trials repeated earlier ones, so the test leaves out {plural(repeats, 'pair')}. " if repeats else ""
         yield counted + (
             "Trials at temperature 0 tend to repeat, so more add little: sampling (a temperature above 0)"
             " or another domain"
             " would."
-            if any(side.is_greedy for side in sides)
+            if any(side.repeats for side in sides)
             else "No reply changed with the seed: check that the servers honour it, or add another domain."
         )
+    if any(pairing.twins for pairing in pairings):
+        yield TWINS_NOTE
     for pairing in pairings:
         for side, other, count in zip((pairing.a, pairing.b), (pairing.b, pairing.a), pairing.unpaired, strict=True):
             if count:

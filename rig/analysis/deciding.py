@@ -34,8 +34,8 @@ def _has_run_out(pairing: Pairing, task_timeout: float | None) -> bool:
     if any(has_work(episode, task_timeout) for pair in pairing.open for episode in (pair.a, pair.b)):
         return False
     tasks = list(pairing.a.runs[0].tasks)
-    latest = sorted(pairing.pairs, key=lambda pair: (pair.a.trial, tasks.index(pair.a.task)))[
+    latest = sorted(pairing.pairs, key=lambda pair: (pair.a.trial, tasks.index(pair.task)))[
         -min(REPEATS_IN_A_ROW, len(tasks)) :
     ]
-    mostly_repeats = (pairing.a.is_greedy or pairing.b.is_greedy) and pairing.new_share <= 0.5
+    mostly_repeats = (pairing.a.repeats or pairing.b.repeats) and pairing.new_share <= 0.5
     return mostly_repeats and bool(latest) and all(pair.is_repeat for pair in latest)

@@ -41,7 +41,7 @@ def _describe_run(run: Run) -> Json:
         "tasks": len(set(sound)),
         "episodes_without_error": len(sound),
         "citable": not run.manifest.probe and closed >= min(TASKS_TO_CITE, len(run.manifest.catalogue) // 2 + 1),
-        **asdict(score(list(run.episodes.values()), was_answered(run))),
+        **asdict(score(list(run.episodes.values()), was_answered(run), run.manifest.catalogue)),
     }
 
 

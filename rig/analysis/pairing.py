@@ -10,11 +10,13 @@ from rig.analysis.limits import Allowance
 from rig.analysis.pooling import Side, Trials
 from rig.analysis.score import repeated_trials
 from rig.analysis.sequential import Counts, Verdict, verdict
-from rig.schema.episode import Episode
+from rig.analysis.twins import deciding, twins_among
+from rig.schema.episode import Episode, Task
 
 
 @dataclass(frozen=True)
 class Pair:
+    task: str  # for a trap and its twin, the trap. Each side's episode is then the one that decides both
     a: Episode
     b: Episode
     is_repeat: bool
@@ -47,13 +49,30 @@ class Pairing:
         self.a, self.b = a, b
         self.allowance = Allowance.shared_by(episode for side in (a, b) for _, episode in side.played)
         self._is_open, self._greedy = self.allowance.leaves_open, (a.is_greedy, b.is_greedy)
-        self._ours, self._theirs = a.by_task(self._is_open), b.by_task(self._is_open)
+        self._known = b.tasks | a.tasks
+        self.twins, self._twin_of = twins_among(self._known.values()), dict[int, Episode]()
+        self._ours, self._theirs = self._by_task(a), self._by_task(b)
         self.tasks = [task for task in self._ours if task in self._theirs]
+        self._fixed = [task for task in self.tasks if not self.varies(task)]
         self.new_share = self._new_share()
         self.pairs = [pair for task in self.tasks for pair in self._paired(task)]
         self.whole = [pair for pair in self.pairs if not pair.is_open]
         self.distinct = [pair for pair in self.whole if not pair.is_repeat]
         self.open = [pair for pair in self.pairs if pair.is_open and not pair.is_repeat]
+
+    def varies(self, task: str) -> bool:
+        """Whether each of its trials is a new problem, and so new evidence at any temperature."""
+        return task in self._known and self._known[task].varies
+
+    def _by_task(self, side: Side) -> dict[str, Trials]:
+        """A trap or a twin counts once the other has been started too."""
+        tasks = side.by_task(self._is_open)
+        for trap, twin in self.twins.items():
+            traps, clean = tasks.pop(trap, {}), tasks.pop(twin, {})
+            if seeds := [seed for seed in traps if seed in clean]:
+                tasks[trap] = {seed: deciding(traps[seed], clean[seed], self._is_open) for seed in seeds}
+                self._twin_of |= {id(traps[seed]): clean[seed] for seed in seeds}
+        return tasks
 
     @property
     def unpaired(self) -> tuple[int, int]:
@@ -73,7 +92,7 @@ class Pairing:
 
     def _varied(self, side: dict[str, Trials]) -> float | None:
         """The share of later trials that repeat no earlier one. None if there are none."""
-        closed = (each for task in self.tasks for each in side[task].values() if not self._is_open(each))
+        closed = (each for task in self._fixed for each in side[task].values() if not self._is_open(each))
         repeats, later = repeated_trials(closed)
         return 1 - repeats / later if later else None
 
@@ -85,11 +104,14 @@ class Pairing:
         matches = [
             (a, b, (self._is_open(a), self._is_open(b))) for a, b in _matched(self._ours[task], self._theirs[task])
         ]
-        if all(self._greedy) and not self.new_share:  # a later trial can stand for one that broke
+        new_share = 1 if self.varies(task) else self.new_share
+        if all(self._greedy) and not new_share:  # a later trial can stand for one that broke
             matches.sort(key=lambda match: any(match[2]))
-        last_new = round(self.new_share * (len(matches) - 1))
+        last_new = round(new_share * (len(matches) - 1))
         for place, (a, b, open_sides) in enumerate(matches):
-            yield Pair(a, b, place > last_new, open_sides)
+            if a.task != b.task and not any(open_sides):  # beside a failed twin, the other side's twin says more
+                a, b = (self._twin_of[id(each)] if each.passed else each for each in (a, b))
+            yield Pair(task, a, b, place > last_new, open_sides)
 
     def counts(self) -> Counts:
         return _counted(self.distinct)
@@ -120,11 +142,20 @@ class Pairing:
         lows, highs = (
             [rate(self._ours[task], way) - rate(self._theirs[task], not way) for task in tasks] for way in (False, True)
         )
-        low, high, whole = fmean(lows), fmean(highs), {pair.a.task for pair in self.whole}
+        low, high, whole = fmean(lows), fmean(highs), {pair.task for pair in self.whole}
         closed = [closed_rate(self._ours[task]) - closed_rate(self._theirs[task]) for task in tasks if task in whole]
         estimate = min(max(fmean(closed), low), high) if closed else None
         lower, upper = lead_interval(lows), lead_interval(highs)
         return Difference(len(tasks), estimate, low, high, lower and upper and (lower[0], upper[1]))
+
+
+def distinct_pairs(ours: Sequence[Task], theirs: Sequence[Task], is_greedy: bool) -> int:
+    """How many two plans can give. Each has a task for every episode."""
+    known = {task.id: task for task in ours}
+    shared = Counter(task.id for task in ours) & Counter(task.id for task in theirs)
+    for trap, twin in twins_among(known.values()).items():
+        shared[trap] = min(shared[trap], shared.pop(twin, 0))
+    return sum(min(count, 1) if is_greedy and not known[task].varies else count for task, count in shared.items())
 
 
 def _matched(ours: Trials, theirs: Trials) -> Iterator[tuple[Episode, Episode]]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from rig.schema.episode import Episode, Outcome
+from rig.schema.episode import Episode, Outcome, Task
 from rig.schema.profile import is_greedy
 from rig.schema.run import Run
 
@@ -37,6 +37,14 @@ class Side:
     @property
     def is_greedy(self) -> bool:
         return is_greedy(self.runs[0].manifest.profiles)
+
+    @property
+    def repeats(self) -> bool:
+        return self.runs[0].repeats
+
+    @cached_property
+    def tasks(self) -> dict[str, Task]:
+        return {name: task for run in self.runs for name, task in run.tasks.items()}
 
     @cached_property
     def left_out(self) -> dict[str, str]:

@@ -2,11 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import comb
 
 from rig.analysis.intervals import pass_interval
-from rig.schema.episode import Episode, Outcome, Task
+from rig.analysis.twins import Twins, as_one, twins_among
+from rig.schema.episode import IDLE_SCRIPT, Episode, Outcome, Task
 from rig.schema.run import Run
 
 
@@ -22,6 +23,7 @@ class Score:
     interval: tuple[float, float] | None
     pass_k: dict[int, float]
     outcomes: dict[str, int]
+    twins: "dict[str, Score] | None" = None  # `traps`, `twins` and `both_right`, where tasks have twins
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,28 @@ def was_answered(run: Run) -> bool:
     return any(not each.outcome.is_open or any(each.totals(role).answers for role in roles) for each in run.started())
 
 
-def score(episodes: Sequence[Episode], answered: bool = True) -> Score:
+def score(episodes: Sequence[Episode], answered: bool = True, catalogue: Iterable[Task] = ()) -> Score:
+    twins = twins_among(catalogue)
+    traps = [episode for episode in episodes if episode.task in twins]
+    names = set(twins.values())
+    clean = [episode for episode in episodes if episode.task in names]
+    if not traps and not clean:
+        return _score(episodes, answered)
+    parts = {"traps": traps, "twins": clean, "both_right": as_one(episodes, twins)}
+    return replace(
+        _score(episodes, answered),
+        interval=_score(_under_their_traps(episodes, twins), answered).interval,
+        twins={name: _score(own, answered) for name, own in parts.items()},
+    )
+
+
+def _under_their_traps(episodes: Sequence[Episode], twins: Twins) -> list[Episode]:
+    """So that an interval resamples a trap and its twin together."""
+    traps = {twin: trap for trap, twin in twins.items()}
+    return [replace(episode, task=traps.get(episode.task, episode.task)) for episode in episodes]
+
+
+def _score(episodes: Sequence[Episode], answered: bool) -> Score:
     outcomes = Counter(episode.outcome for episode in episodes)
     passed, started = outcomes[Outcome.PASSED], len(episodes) - outcomes[Outcome.NOT_RUN]
     still_open = sum(count for outcome, count in outcomes.items() if outcome.is_open)
@@ -89,6 +112,21 @@ def baseline(episodes: Iterable[Episode], tasks: Mapping[str, Task]) -> Baseline
     return Baseline(rate, len(others), sum(others), ratio(sum(others), len(others)))
 
 
+def best_script(run: Run) -> tuple[str, float] | None:
+    """The scripted agent with the best headline score on the episodes that were scored, and that score."""
+    scored = [episode for episode in run.episodes.values() if episode.outcome.is_scored]
+    passes = {episode.task: run.tasks[episode.task].scripted_passes for episode in scored}
+    if not scored or None in passes.values():
+        return None
+    twins, rates = twins_among(run.manifest.catalogue), {}
+    for name in dict.fromkeys([IDLE_SCRIPT, *(name for names in passes.values() for name in names or ())]):
+        outcomes = {task: Outcome.PASSED if name in (own or ()) else Outcome.FAILED for task, own in passes.items()}
+        played = [Episode(*episode.key, outcomes[episode.task]) for episode in scored]
+        played = as_one(played, twins) or played
+        rates[name] = sum(each.passed for each in played) / len(played)
+    return max(rates.items(), key=lambda each: each[1])
+
+
 def unjudged_tasks(run: Run) -> int:
     """Tasks played whose reward should have rested on a judge too."""
     return 0 if run.pins.judge else sum(run.tasks[task].assertions > 0 for task in by_task(run.episodes.values()))
@@ -100,8 +138,10 @@ def group_scores(run: Run) -> dict[str, dict[str, Score]]:
     for episode in run.episodes.values():
         for way, name in run.tasks[episode.task].groups.items():
             groups[way][name].append(episode)
-    answered = was_answered(run)
-    return {way: {name: score(named[name], answered) for name in sorted(named)} for way, named in groups.items()}
+    answered, catalogue = was_answered(run), run.manifest.catalogue
+    return {
+        way: {name: score(named[name], answered, catalogue) for name in sorted(named)} for way, named in groups.items()
+    }
 
 
 def repeated_trials(episodes: Iterable[Episode]) -> tuple[int, int]:

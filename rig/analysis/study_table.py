@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator, Mapping
 
+from rig.analysis.caveats import left_out_note
 from rig.analysis.study import StoredStudy
 from rig.analysis.summary import role_total
+from rig.analysis.twins import TWINS_NOTE, headline_of
 from rig.analysis.usage import peak
 from rig.schema.record import Json, digest
 from rig.schema.run import Run
 from rig.schema.units import plural
 
-_SCORE = ("run", "pass_rate", "interval", "passed", "scored", "planned", "upper_bound")
+_SCORE = ("run", "pass_rate", "interval", "passed", "scored", "planned", "upper_bound", "twins", "best_script")
 
 
 def study_table(study: StoredStudy, summaries: Mapping[str, Json]) -> Json:
@@ -52,10 +54,18 @@ def _notes(study: StoredStudy, summaries: Mapping[str, Json]) -> Iterator[str]:
         yield "A score marked ≤ is an upper bound: some of its tasks have assertions that no judge checked."
     if len({digest([start.machine.kind(), run.pins.concurrency]) for run in runs for start in run.starts}) > 1:
         yield "The speeds come from different hardware or concurrency, and do not compare."
+    if any(summaries[run.path]["twins"] for run in runs):
+        yield f"{TWINS_NOTE} So does the score beside them."
+    for benchmark in study.rules.benchmarks:
+        scripts = [summaries[own[benchmark].path]["best_script"] for _, own in study.rows() if benchmark in own]
+        if script := next(filter(None, scripts), None):
+            yield f"On {benchmark}, the best script with no skill scores {script['pass_rate']:.0%}."
+    for run in filter(lambda each: each.left_out, runs):
+        yield f"{run.profile.name}: {left_out_note(run.left_out)}"
     if study.rules.shared_by:
         yield "Profiles were added later. Earlier verdicts stand, so the chance that any is wrong can be above 5%."
     _, first = next(study.rows())
-    rates = [rate for run in first.values() if (rate := summaries[run.path]["pass_rate"]) is not None]
+    rates = [rate for run in first.values() if (rate := headline_of(summaries[run.path])["pass_rate"]) is not None]
     if study.rules.baseline and rates and max(rates) < study.rules.margin:
         yield "The baseline scores less than the margin, so even a profile that passes nothing is no worse than it."
     for run in runs:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import asdict
 
 from rig.analysis.caveats import caveats, marks
-from rig.analysis.score import baseline, group_scores, ratio, score, unjudged_tasks, was_answered
+from rig.analysis.score import baseline, best_script, group_scores, ratio, score, unjudged_tasks, was_answered
 from rig.analysis.usage import Telemetry, Usage
 from rig.schema.chat import ROLES, Role
 from rig.schema.episode import Episode
@@ -18,7 +18,7 @@ from rig.schema.totals import UsageTotals
 def summarise(run: Run, samples: Iterable[Sample]) -> Json:
     episodes, telemetry = list(run.episodes.values()), Telemetry(samples)
     answered = was_answered(run)
-    result = score(episodes, answered)
+    result = score(episodes, answered, run.manifest.catalogue)
     usages = [telemetry.usage([episode]) for episode in episodes]
     role_totals = {role: role_total(episodes, role) for role in ROLES}
     total = UsageTotals.sum(role_totals.values())
@@ -26,7 +26,7 @@ def summarise(run: Run, samples: Iterable[Sample]) -> Json:
     for episode in episodes:
         facts.update(episode.grade.facts if episode.grade else {})
     timed = [episode.seconds for episode in episodes if episode.seconds is not None]
-    unjudged = unjudged_tasks(run)
+    unjudged, script = unjudged_tasks(run), best_script(run)
     return {
         "run": run.path,
         "profile": run.profile.name,
@@ -36,6 +36,8 @@ def summarise(run: Run, samples: Iterable[Sample]) -> Json:
         "machine": run.manifest.machine and run.manifest.machine.model_dump(mode="json"),
         **asdict(result),
         "do_nothing": asdict(baseline(episodes if answered else (), run.tasks)),
+        "best_script": script and {"name": script[0], "pass_rate": script[1]},
+        "left_out_tasks": list(run.left_out),
         "unjudged_tasks": unjudged,
         "upper_bound": unjudged > 0,
         "groups": {
@@ -105,6 +107,7 @@ def _describe_episode(run: Run, episode: Episode, usage: Usage) -> Json:
         if episode.grade
         else [],
         "do_nothing_passes": run.tasks[episode.task].passes_idle,
+        "drawn": episode.drawn or None,
         "turns": episode.turns,
         "seconds": episode.seconds,
         "limit": episode.limit and episode.limit.model_dump(),

@@ -49,13 +49,16 @@ Suite = Annotated[Text, Option(metavar="NAME|PATH", help="Trace-graded tasks: to
 Tools = Annotated[
     Text, Option(metavar="FILE", help="Tool schemas, for a --suite file in the public tool-selection format.")
 ]
+PadTools = Annotated[
+    Number, Option(metavar="N", min=1, max=256, help="Add irrelevant tools to a suite's tasks, until each offers N.")
+]
 Tau2 = Annotated[
     Text, Option(metavar="NAME|PATH", help="A built-in tau2 source, or your own checkout.  [default: tau2-1.0.1]")
 ]
 Retrieval = Annotated[Text, Option(metavar="NAME", help="banking_knowledge's retrieval variant.  [default: bm25]")]
 Tasks = Annotated[Text, Option(metavar="ID,ID", help="Play only these tasks.")]
 Limit = Annotated[Number, Option(metavar="N", min=1, help="Play a random sample of this many tasks.")]
-Trials = Annotated[Number, Option(metavar="K", min=1, help="Trials of each task.  [default: 1; tooltrap: 3]")]
+Trials = Annotated[Number, Option(metavar="K", min=1, help="Trials of each task.  [default: 1, or the suite's own]")]
 Seed = Annotated[Number, Option(metavar="N", min=0, help="Seeds the task order and sampling.  [default: 300]")]
 MaxSteps = Annotated[Number, Option(metavar="N", min=1, help="An episode's step limit.  [default: 200]")]
 Weights = Annotated[

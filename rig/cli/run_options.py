@@ -27,6 +27,7 @@ class RunArguments:
     suites: o.Suites = None
     split: o.Split = None
     tools: o.Tools = None
+    pad_tools: o.PadTools = None
     tasks: o.Tasks = None
     limit: o.Limit = None
     trials: o.Trials = None

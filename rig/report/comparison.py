@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 
+from rig.analysis.twins import headline_of
 from rig.report import text
 from rig.report.progress import progress_lines, standing
 from rig.report.text import Row
@@ -80,6 +81,10 @@ def profile_table(comparison: Json) -> tuple[Row, list[Row]]:
 
     columns = [
         {
+            **{
+                name.replace("_", " "): text.percent(each["twins"] and each["twins"][name]["pass_rate"])
+                for name in ("both_right", "traps", "twins")
+            },
             "pass^1": "no score"
             if each["pass_rate"] is None
             else f"{text.percent(each['pass_rate'])}, {each['passed']} of {each['scored']}",
@@ -144,8 +149,8 @@ def listing_lines(series: list[Json]) -> Iterator[str]:
         rows = [
             (
                 f"  {run['run']}",
-                text.percent(run["pass_rate"]),
-                f"({text.interval(run['interval'])})",
+                text.percent((score := headline_of(run))["pass_rate"]) + " both right" * (score is not run),
+                f"({text.interval(score['interval'])})",
                 f"{run['scored']} of {run['planned']} episodes",
                 ", ".join(
                     f"{count} {outcome}" for outcome, count in run["outcomes"].items() if Outcome(outcome).is_open

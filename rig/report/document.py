@@ -14,6 +14,7 @@ from markupsafe import Markup
 from rig.analysis.account import next_command
 from rig.analysis.compare import Conversations
 from rig.analysis.score import by_task
+from rig.analysis.twins import headline_of
 from rig.report import charts, comparison, result, study, text
 from rig.report.run_section import RunSection
 from rig.schema.hardware import Sample
@@ -78,9 +79,9 @@ class Report:
         if len(self.compared["profiles"]) == 2:
             return comparison.verdict_sentence(self.compared, self.compared["margin"])
         rates = {
-            profile["name"]: profile["pass_rate"]
+            profile["name"]: rate
             for profile in self.compared["profiles"]
-            if profile["pass_rate"] is not None
+            if (rate := headline_of(profile)["pass_rate"]) is not None
         }
         if not rates:
             return "No task was scored in every one of these runs"
@@ -133,7 +134,7 @@ class Report:
         tables: dict[str, dict[str, dict[str, str]]] = {}
         for section in self.sections:
             for way, named in section.summary["groups"].items():
-                for name, rate, interval, _ in result.group_rows(named):
+                for name, rate, interval, *_ in result.group_rows(named):
                     tables.setdefault(way, {}).setdefault(name, {})[section.name] = f"{rate} ({interval})"
         return {
             way: [

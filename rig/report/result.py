@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from rig.analysis.twins import headline_of
 from rig.report import text
 from rig.report.progress import standing
 from rig.report.text import Row
@@ -16,21 +17,30 @@ def title(summary: Json) -> str:
     retrieval = f" with {benchmark['retrieval']} retrieval" if benchmark["retrieval"] else ""
     source = "" if benchmark["source"] == benchmark["domain"] else f" ({benchmark['source']})"
     split = f", split {benchmark['split']}" if benchmark["split"] else ""
-    return f"{summary['profile']} on {benchmark['domain']}{split}{retrieval}{source}, series {summary['series']}"
+    tools = f" with {benchmark['pad_tools']} tools" if benchmark["pad_tools"] else ""
+    return f"{summary['profile']} on {benchmark['domain']}{split}{tools}{retrieval}{source}, series {summary['series']}"
 
 
 def headline(summary: Json) -> str:
-    if summary["pass_rate"] is None:
-        return "no score, as its server answered no call" if summary["scored"] else "no episode is scored yet"
-    bound = "at most " if summary["upper_bound"] else ""
+    """Where tasks have twins, it is the share that had both right."""
+    score = headline_of(summary)
+    return f"both right {_rate(score)}" if score is not summary and score["pass_rate"] is not None else _rate(summary)
+
+
+def _rate(score: Json) -> str:
+    if score["pass_rate"] is None:
+        return "no score, as its server answered no call" if score["scored"] else "no episode is scored yet"
+    bound = "at most " if score.get("upper_bound") else ""
     return (
-        f"{bound}{text.percent(summary['pass_rate'])}, {summary['passed']} of {summary['scored']} "
-        f"(95% interval {text.interval(summary['interval'])})"
+        f"{bound}{text.percent(score['pass_rate'])}, {score['passed']} of {score['scored']} "
+        f"(95% interval {text.interval(score['interval'])})"
     )
 
 
 def score_facts(summary: Json) -> Iterator[tuple[str, str]]:
-    yield "pass^1", headline(summary)
+    for name, score in reversed((summary["twins"] or {}).items()):
+        yield name.replace("_", " "), _rate(score)
+    yield "pass^1", _rate(summary)
     if later := [f"pass^{k} {text.percent(rate)}" for k, rate in summary["pass_k"].items() if int(k) > 1]:
         yield "pass^k", ", ".join(later[:7])
     if summary["pass_rate_min"] != summary["pass_rate_max"]:
@@ -41,6 +51,8 @@ def score_facts(summary: Json) -> Iterator[tuple[str, str]]:
         others = f"{text.percent(idle['other_pass_rate'])}, {idle['other_passed']} of {idle['other_episodes']}"
         rest = f"on the other tasks the agent scores {others}" if idle["other_episodes"] else "no other task was played"
         yield "doing nothing", f"scores {text.percent(idle['pass_rate'])} on these tasks; {rest}"
+    if script := summary["best_script"]:
+        yield "best script", f"scores {text.percent(script['pass_rate'])} with no skill ({script['name']})"
     yield "outcomes", ", ".join(f"{count} {outcome}" for outcome, count in summary["outcomes"].items())
     if summary["facts"]:
         yield "counts", ", ".join(f"{name}: {count}" for name, count in summary["facts"].items())
@@ -115,13 +127,21 @@ def episode_rows(summary: Json) -> Iterator[Row]:
             )
 
 
+def group_header(way: str, groups: Json) -> Row:
+    has_twins = any(score["twins"] for score in groups.values())
+    return (way, "both right", *GROUP_HEADER[1:], "traps", "twins") if has_twins else (way, *GROUP_HEADER)
+
+
 def group_rows(groups: Json) -> Iterator[Row]:
-    for name, score in groups.items():
+    has_twins = any(score["twins"] for score in groups.values())
+    for name, whole in groups.items():
+        score, halves = headline_of(whole), whole["twins"]
         yield (
             name,
             text.percent(score["pass_rate"]),
             text.interval(score["interval"]),
             f"{score['passed']} of {score['scored']}",
+            *(text.percent(halves and halves[half]["pass_rate"]) for half in ("traps", "twins") if has_twins),
         )
 
 
@@ -130,7 +150,7 @@ def result_lines(summary: Json) -> list[str]:
     rows = list(episode_rows(summary))
     lines = [*text.table(EPISODE_HEADER, rows, left=2), ""] if rows else []
     for way, groups in summary["groups"].items():
-        lines += [*text.table((way, *GROUP_HEADER), group_rows(groups)), ""]
+        lines += [*text.table(group_header(way, groups), group_rows(groups)), ""]
     facts = [*score_facts(summary), *cost_facts(summary), ("run", summary["run"]), ("state", standing(summary))]
     notes = [f"- {note}" for note in summary["notes"]]
     return [*lines, title(summary), *text.labelled(facts), *([""] if notes else []), *notes]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from rig.analysis.twins import headline_of
 from rig.report import text
 from rig.report.comparison import verdict_sentence
 from rig.report.progress import progress_lines
@@ -16,7 +17,7 @@ def headline(study: Json) -> str:
     baseline, verdicts = study["baseline"], study["against_baseline"]
     if not baseline:
         return f"{plural(len(study['profiles']), 'profile')} on {', '.join(study['benchmarks'])}"
-    claim = f"no worse than {baseline} by {study['margin'] * 100:g} points"
+    claim = f"no worse than {baseline} by {study['margin'] * 100:g} points on these tasks"
     if study["smallest_no_worse"]:
         return f"{study['smallest_no_worse']} is the smallest that is shown to be {claim}"
     if cleared := [each["profile"] for each in verdicts if each["verdict"] == "no_worse"]:
@@ -31,9 +32,9 @@ def _difference(found: Json) -> Row:
 
 
 def _score(score: Json | None) -> str:
-    if not score or score["pass_rate"] is None:
+    if not score or (shown := headline_of(score))["pass_rate"] is None:
         return text.UNKNOWN
-    return f"{'≤' * score['upper_bound']}{score['pass_rate']:.0%} of {score['scored']}"
+    return f"{'≤' * score['upper_bound']}{shown['pass_rate']:.0%} of {shown['scored']}"
 
 
 def profile_table(study: Json) -> tuple[Row, list[Row]]:

@@ -1,5 +1,6 @@
 """One run while it is being played: its journal, its pins and its time limits."""
 
+import logging
 from collections.abc import Hashable, Sequence
 from contextlib import ExitStack
 from datetime import UTC, datetime
@@ -8,16 +9,18 @@ from pathlib import Path
 from typing import Protocol
 
 from rig import __version__
+from rig.analysis.caveats import left_out_note
 from rig.analysis.limits import TimeLimits, has_work
 from rig.analysis.study import StoredStudy
 from rig.analysis.summary import role_total
 from rig.profiles.locks import ExpectedLock, expected_by_file, keep_first_lock, refuse_changed_pins
 from rig.runner.context import RunContext
 from rig.runner.history import earlier_runs, played_on, probe_to_take_over
-from rig.runner.order import TaskPlan
+from rig.runner.order import TaskPlan, unfit
 from rig.runner.spec import RunSpec
 from rig.runner.worker import LoadResult
 from rig.schema.episode import Episode, Key, Limit, Task
+from rig.schema.errors import BadInput
 from rig.schema.events import Event, Planned, ServersStarted
 from rig.schema.hardware import Sample, Speeds
 from rig.schema.record import Json, digest
@@ -26,6 +29,8 @@ from rig.servers.stream import Stream
 from rig.store.folder import Journal, RunFolder
 from rig.system.clock import now
 from rig.system.notifying import own_command
+
+log = logging.getLogger(__name__)
 
 
 class Display(Protocol):
@@ -71,6 +76,20 @@ class ActiveRun:
         return min(self.plan.trials, self.spec.most_trials or self.plan.trials)
 
     @cached_property
+    def _left_out(self) -> set[str]:
+        """A server may reveal its context only once it is loaded, so `admit` asks again."""
+        revealed = self.stored and self.stored.manifest.pins.agent.effective.context
+        left_out = unfit(self.plan.tasks, self.spec.agent, revealed or self.spec.context)
+        return left_out - self.stored.tasks.keys() if self.stored else left_out
+
+    @property
+    def tasks(self) -> list[Task]:
+        """Those of the plan that this profile plays."""
+        if not (tasks := [task for task in self.plan.tasks if task.id not in self._left_out]):
+            raise BadInput(f"None of these tasks fits the context of '{self.name}'. Raise it, or choose other tasks.")
+        return tasks
+
+    @cached_property
     def context(self) -> RunContext:
         if self.stored:
             latest = {role: facts for start in self.stored.starts for role, facts in start.effective.items()}
@@ -80,7 +99,8 @@ class ActiveRun:
             }
         else:
             expected = {role: lock for role, each in self.spec.profiles.items() if (lock := expected_by_file(each))}
-        return RunContext(self.spec, self.plan.suite, self.plan.tasks[0].id, expected, self)
+        first = min(self.tasks, key=lambda task: task.context_tokens or 0 if task.is_hard else 0)  # for preflight
+        return RunContext(self.spec, self.plan.suite, first.id, expected, self)
 
     # What the scheduler asks.
 
@@ -96,7 +116,8 @@ class ActiveRun:
         return (self.stored and self.stored.episodes.get(key)) or Episode(*key)
 
     def is_due(self, key: Key) -> bool:
-        return key[1] < self.trials and has_work(self.episode(key), self.spec.task_timeout)
+        is_planned = key[1] < self.trials and key[0] not in self._left_out
+        return is_planned and has_work(self.episode(key), self.spec.task_timeout)
 
     def hardware(self, key: Key) -> Json | None:
         machine = self.stored and self.stored.machine_of(self.episode(key))
@@ -130,14 +151,18 @@ class ActiveRun:
         pinned = journal.run.manifest.pins
         refuse_changed_pins(pinned.identity(), result.pins.as_known_to(pinned).identity())
         journal.restart_damaged(now())
-        self.extend(self.plan.tasks[:1] if self._is_probe else self.plan.tasks, 1 if self._is_probe else self.trials)
+        vars(self).pop("_left_out", None)
+        self.extend(self.tasks[:1] if self._is_probe else self.tasks, 1 if self._is_probe else self.trials)
         self.record(result.started.model_copy(update={"deadline": deadline, "command": own_command()}))
         self._workers[worker], self.is_admitted = self._limits_on(result.started, journal.run), True
 
     def extend(self, tasks: Sequence[Task], trials: int) -> None:
         assert self.stored
-        if trials > self.stored.trials or any(self.stored.tasks.get(task.id) != task for task in tasks):
-            self.record(Planned(at=now(), tasks=tuple(tasks), trials=trials))
+        left_out = tuple(sorted(self._left_out - {*self.stored.left_out}))
+        if left_out:
+            log.info("'%s': %s", self.name, left_out_note(left_out))
+        if left_out or trials > self.stored.trials or any(self.stored.tasks.get(task.id) != task for task in tasks):
+            self.record(Planned(at=now(), tasks=tuple(tasks), trials=trials, left_out=left_out))
 
     def limit(self, worker: Hashable, episode: Episode) -> tuple[Limit, Speeds]:
         """With the agent's speeds that it rests on."""

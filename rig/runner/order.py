@@ -1,15 +1,20 @@
 """Which tasks are played, in what order, and with what seeds."""
 
+import math
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, groupby
 
 from rig.schema.episode import Key, Task
 from rig.schema.errors import BadInput, choices
-from rig.schema.profile import RunOptions
+from rig.schema.profile import Profile, RunOptions
 from rig.schema.record import digest
 from rig.suites.base import Suite
+
+STRETCH = 32
+REPLY_TOKENS = 1024  # that must fit after a hard task's longest request
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,12 +31,40 @@ class TaskPlan:
 
 
 def choose_tasks(catalogue: Sequence[Task], options: RunOptions) -> list[Task]:
-    """A seeded shuffle. Any start of it is a random sample, and a larger limit extends a smaller one."""
+    """A seeded shuffle. Any start of it is a random sample, and a larger limit extends a smaller one.
+
+    A trap and its twin are next to each other.
+    """
     known = {task.id: task for task in catalogue}
     if unknown := [task for task in options.tasks or () if task not in known]:
         raise BadInput(f"{options.domain or options.suite} has no task '{unknown[0]}'. {choices(unknown[0], known, 8)}")
-    order = sorted(options.tasks or known, key=lambda task: digest([options.seed, task]))
-    return [known[task] for task in order[: options.limit]]
+    chosen = [known[task] for task in options.tasks or known]
+    chosen.sort(key=lambda task: [digest([options.seed, name]) for name in (task.twin_of or task.id, f"{task.id} ")])
+    return chosen[: options.limit]
+
+
+def by_prefix(tasks: Sequence[Task], seed: int) -> list[Task]:
+    """Within each stretch of the order, tasks that start alike are played together, so that their start stays cached.
+
+    A stretch begins at a random one of its tasks. So each task is still as likely as any other to be in any place.
+    """
+    together = [list(both) for _, both in groupby(tasks, lambda task: task.twin_of or task.id)]
+    ordered: list[Task] = []
+    for first in range(0, len(together), STRETCH):
+        stretch = together[first : first + STRETCH]
+        if len({both[0].prefix for both in stretch}) > 1:
+            stretch.sort(key=lambda both: both[0].prefix or "")
+            start = int(digest([seed, first]), 16) % len(stretch)
+            stretch = stretch[start:] + stretch[:start]
+        ordered += chain.from_iterable(stretch)
+    return ordered
+
+
+def unfit(tasks: Sequence[Task], agent: Profile, context: int | None) -> set[str]:
+    """The hard tasks that would overflow this context. Any other task that overflows counts against the profile."""
+    room = (context or math.inf) - min(agent.agent.max_tokens, REPLY_TOKENS)
+    too_long = {task.twin_of or task.id for task in tasks if task.is_hard and (task.context_tokens or 0) > room}
+    return {task.id for task in tasks if (task.twin_of or task.id) in too_long}
 
 
 def trial_seed(seed: int, trial: int) -> int:

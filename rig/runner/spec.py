@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rig.profiles.loading import load_profile, profile_exists
+from rig.profiles.locks import read_lock
 from rig.profiles.varying import variants, varied
 from rig.schema.chat import Role
 from rig.schema.errors import BadInput
 from rig.schema.pins import Benchmark
-from rig.schema.profile import Profile, RunOptions
+from rig.schema.profile import Profile, RunOptions, is_greedy
 from rig.schema.record import Json
 from rig.schema.run import Run
 from rig.schema.units import parse_duration
@@ -18,7 +19,7 @@ from rig.servers.defaults import gguf_profile, is_gguf
 from rig.servers.model import STALL_SECONDS
 from rig.store.moving import found_in, relocated
 from rig.suites.base import Suite
-from rig.suites.opening import open_suite
+from rig.suites.opening import open_suite, trace_suite
 from rig.system.files import validate
 from rig.system.places import named, user_path
 
@@ -31,6 +32,25 @@ class RunSpec:
     options: RunOptions
     checked: bool = True  # by preflight
     most_trials: int | None = None  # where further ones could add no pair
+    varies: bool = False  # whether its tasks draw a new problem for each trial
+
+    @property
+    def repeats(self) -> bool:
+        """Whether another trial tends to repeat the first."""
+        return self.is_greedy and not self.varies
+
+    @property
+    def is_greedy(self) -> bool:
+        return is_greedy(self.profiles)
+
+    @property
+    def context(self) -> int | None:
+        """The agent's, as far as it is known before a load."""
+        lock = read_lock(self.agent)
+        return self.agent.context or (lock.effective.context if lock else None)
+
+    def trials(self, suite: Suite) -> int:
+        return self.options.trials or (1 if self.repeats else suite.default_trials)
 
     @property
     def agent(self) -> Profile:
@@ -77,6 +97,8 @@ def new_spec(
         raise BadInput("Trace-graded suites have no simulator or judge. Leave out --user and --judge.")
     if options.suite and typed.get("split"):
         raise BadInput("--split chooses among a tau2 domain's tasks. Leave it out, or name a --domain.")
+    if options.domain and typed.get("pad_tools"):
+        raise BadInput("--pad-tools adds tools to a trace-graded suite. Leave it out, or name a --suite.")
 
     def other(reference: str) -> Profile:
         """One of the study's own is the same profile in every run, with its --weights and --like."""
@@ -88,7 +110,8 @@ def new_spec(
         profiles["user"] = other(options.user) if options.user else agent
         if options.judge and options.judge != "none":
             profiles["judge"] = other(options.judge)
-    return RunSpec(profiles, options, checked)
+    varies = bool(options.suite) and any(task.varies for task in trace_suite(options).catalogue)
+    return RunSpec(profiles, options, checked, varies=varies)
 
 
 def stored_options(run: Run, benchmark: Benchmark) -> RunOptions:
@@ -114,7 +137,8 @@ def resumed_spec(run: Run, typed: Json, weights: str | None, checked: bool, is_c
         if weights and not is_compared and stored.source == run.profile.source:
             profile = profile.model_copy(update={"weights": str(user_path(weights))})
         profiles[role] = profile.resumed()
-    return RunSpec(profiles, options, checked and not (last and last.preflight is None))
+    varies = any(task.varies for task in run.manifest.catalogue)
+    return RunSpec(profiles, options, checked and not (last and last.preflight is None), varies=varies)
 
 
 def reloaded(stored: Profile, run: Run, folder: str | None) -> Profile:

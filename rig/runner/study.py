@@ -10,9 +10,8 @@ from rig.profiles.locks import refuse_changed_pins
 from rig.runner.active_run import ActiveRun, Display
 from rig.runner.context import RunContext
 from rig.runner.folders import occupying
-from rig.runner.order import TaskPlan, choose_tasks
+from rig.runner.order import TaskPlan, by_prefix, choose_tasks
 from rig.runner.scheduler import Job, Scheduler
-from rig.runner.spec import RunSpec
 from rig.runner.study_spec import StudySpec
 from rig.runner.worker import LocalWorker, Worker, WorkerLost
 from rig.schema.errors import BadInput, RigError
@@ -38,8 +37,9 @@ class Study:
         }
         self.runs = list(self._members.values())
         self._display, self._job_ended = display, asyncio.Event()
-        async with opened(self._spec.path, self.runs, self._wait):
-            episodes = {member: len(run.plan.tasks) * run.trials for member, run in self._members.items()}
+        rules = self._spec.rules
+        async with opened(self._spec.path, self.runs, self._wait, rules.until_decided or bool(rules.baseline)):
+            episodes = {member: run.tasks * run.trials for member, run in self._members.items()}
             display.planned(self._spec.outlook(episodes))
             self._scheduler = Scheduler(
                 self.runs, now, self._deadline, None if self._spec.is_one_run else self._undecided
@@ -116,8 +116,11 @@ class Study:
 
 
 @asynccontextmanager
-async def opened(home: Path, runs: Sequence[ActiveRun], wait: bool) -> AsyncIterator[None]:
-    """The folders held, the suites open, and the tasks chosen: the cheapest checks, before any download."""
+async def opened(home: Path, runs: Sequence[ActiveRun], wait: bool, is_sequential: bool = True) -> AsyncIterator[None]:
+    """The folders held, the suites open, and the tasks chosen: the cheapest checks, before any download.
+
+    A sequential test needs a wholly random order. Without one, tasks that share a cached start are played together.
+    """
     async with AsyncExitStack() as stack:
         for folder in dict.fromkeys([RunFolder(home), *(run.folder for run in runs)]):
             await stack.enter_async_context(occupying(folder, wait))
@@ -127,7 +130,7 @@ async def opened(home: Path, runs: Sequence[ActiveRun], wait: bool) -> AsyncIter
         for options in dict.fromkeys(run.spec.options for run in runs):
             compared = [run for run in runs if run.spec.options == options]
             suite = await stack.enter_async_context(compared[0].spec.open_suite(compared[0].log_file("worker")))
-            plan = await _plan(suite, compared[0].spec, compared)
+            plan = await _plan(suite, compared, is_sequential)
             for run in compared:
                 run.plan = plan
         if runs[0].spec.checked:
@@ -135,10 +138,12 @@ async def opened(home: Path, runs: Sequence[ActiveRun], wait: bool) -> AsyncIter
         yield
 
 
-async def _plan(suite: Suite, spec: RunSpec, runs: Sequence[ActiveRun]) -> TaskPlan:
+async def _plan(suite: Suite, runs: Sequence[ActiveRun], is_sequential: bool) -> TaskPlan:
     """What the options ask for, after all that the runs had planned before."""
-    task_ids = [task.id for task in choose_tasks(suite.catalogue, spec.options)]
-    trials = spec.options.trials or suite.default_trials
+    options = runs[0].spec.options
+    chosen = choose_tasks(suite.catalogue, options)
+    task_ids = [task.id for task in (chosen if is_sequential else by_prefix(chosen, options.seed))]
+    trials = max(run.spec.trials(suite) for run in runs)
     trials = max(min(trials, run.spec.most_trials or trials) for run in runs)
     for stored in filter(None, (run.stored for run in runs)):
         if stored.has_other_grader:
@@ -147,5 +152,5 @@ async def _plan(suite: Suite, spec: RunSpec, runs: Sequence[ActiveRun]) -> TaskP
                 f" it, first return to its own grades with: rig rescore {stored.path} --undo"
             )
         refuse_changed_pins(stored.manifest.pins.benchmark.identity(), suite.benchmark.identity())
-        task_ids, trials = list(dict.fromkeys([*stored.tasks, *task_ids])), max(trials, stored.trials)
+        task_ids, trials = list(dict.fromkeys([*stored.tasks, *task_ids, *stored.left_out])), max(trials, stored.trials)
     return TaskPlan(suite, await suite.describe(task_ids), trials)

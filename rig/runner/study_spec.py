@@ -8,6 +8,7 @@ from pathlib import Path
 
 from rig.analysis.budget import Part
 from rig.analysis.compare import refuse_unlike
+from rig.analysis.pairing import distinct_pairs
 from rig.analysis.pooling import Side
 from rig.analysis.study import StoredStudy
 from rig.runner.order import choose_tasks
@@ -15,7 +16,7 @@ from rig.runner.spec import RunSpec, new_spec, reloaded, resumed_spec, with_type
 from rig.schema.episode import Task
 from rig.schema.errors import BadInput
 from rig.schema.pins import Pins
-from rig.schema.profile import Profile, RunOptions, is_greedy
+from rig.schema.profile import Profile, RunOptions
 from rig.schema.record import Json
 from rig.schema.run import Comparison, Member, Run
 from rig.store.comparison import ComparisonFolder, find_runs
@@ -23,7 +24,7 @@ from rig.store.folder import RunFolder
 from rig.store.moving import relocated
 
 DECIDING_TRIALS = 4
-_ONLY_FOR = {"domain": ("user", "judge", "tau2", "retrieval", "split"), "suite": ("tools",)}
+_ONLY_FOR = {"domain": ("user", "judge", "tau2", "retrieval", "split"), "suite": ("tools", "pad_tools")}
 
 
 @dataclass(frozen=True)
@@ -73,8 +74,8 @@ class StudySpec:
     def stored(self, runs: Mapping[Member, Run]) -> StoredStudy:
         return StoredStudy(self.rules, runs, self.earlier)
 
-    def outlook(self, episodes: Mapping[Member, int]) -> Json | None:
-        """What so many episodes can decide against the baseline, if there is one."""
+    def outlook(self, episodes: Mapping[Member, Sequence[Task]]) -> Json | None:
+        """What these episodes can decide against the baseline, if there is one. Each is given by its task."""
         if not (baseline := self.rules.baseline):
             return None
         from rig.analysis.outlook import outlook
@@ -82,12 +83,16 @@ class StudySpec:
         others, pairs = [name for name in self.rules.profiles if self.earlier or name != baseline], Counter[str]()
         for options in self.rules.options:
             name, earlier = options.benchmark, self.earlier.get(options.benchmark)
-            if earlier:
-                theirs = sum(each.task in (options.tasks or earlier.tasks) for each in earlier.started())
-            else:
-                theirs = episodes[Member(baseline, name)]
-            pairs[options.group] += min(theirs, *(episodes[Member(other, name)] for other in others))
-        is_capped = any(spec.most_trials == 1 and is_greedy(spec.profiles) for spec in self.specs.values())
+            theirs = (
+                [earlier.tasks[each.task] for each in earlier.started()]
+                if earlier
+                else episodes[Member(baseline, name)]
+            )
+            is_greedy = any(spec.is_greedy for member, spec in self.specs.items() if member.benchmark == name)
+            pairs[options.group] += min(
+                distinct_pairs(theirs, episodes[Member(other, name)], is_greedy) for other in others
+            )
+        is_capped = any(spec.most_trials == 1 and spec.repeats for spec in self.specs.values())
         limits = {"greedy": is_capped, "earlier_baseline": bool(self.earlier)}
         return outlook(pairs, len(others), self.rules.margin) | limits
 
@@ -97,7 +102,7 @@ class StudySpec:
         if len(parts) < len(self.specs) or not all(fitting) or forecast["nights"]["p50"] <= 1:
             return None
         episodes = {
-            Member(part.profile, part.benchmark): len(part.done) + int(fit["p50"])
+            Member(part.profile, part.benchmark): [*part.done, *part.to_come[: int(fit["p50"])]]
             for part, fit in zip(parts, fitting, strict=True)
         }
         return self.outlook(episodes)
@@ -132,14 +137,17 @@ def new_study(
         raise BadInput(
             "--baseline needs a profile to test against it. Name one with --profile, or make some with --vary."
         )
-    defaults = agents[0].run.model_copy(update={"trials": DECIDING_TRIALS} if rules.until_decided else {})
     benchmarks = benchmarks or [_benchmark_of(run) for run in earlier.values()]
     kinds, specs = {kind for each in benchmarks for kind in each}, dict[Member, RunSpec]()
     for benchmark in benchmarks or [{}]:
         # An option that only the other kind of benchmark takes is meant for that.
         foreign = [key for kind, keys in _ONLY_FOR.items() if kind in kinds - benchmark.keys() for key in keys]
         own = {key: value for key, value in typed.items() if key not in foreign} | benchmark
-        name = new_spec(agents[0], own, checked, defaults).options.benchmark
+        tried = [new_spec(agent, own, checked, agents[0].run, agents) for agent in agents]
+        name, defaults = tried[0].options.benchmark, agents[0].run
+        if rules.until_decided:  # a simulator can make a conversation go another way, even at temperature 0
+            is_fixed = tried[0].options.suite and all(spec.repeats for spec in tried)
+            defaults = defaults.model_copy(update={"trials": 1 if is_fixed else DECIDING_TRIALS})
         if (agents[0].name, name) in specs:
             raise BadInput(f"Two of the benchmarks are named '{name}'. Give each once, and each file its own name.")
         like = _as_played(earlier, name) if earlier else defaults
@@ -194,11 +202,10 @@ def _without_repeats(study: StudySpec) -> StudySpec:
     for benchmark in study.rules.benchmarks:
         own = {member: spec for member, spec in study.specs.items() if member.benchmark == benchmark}
         earlier = study.earlier.get(benchmark)
-        theirs = earlier.manifest.profiles if earlier else own[Member(baseline, benchmark)].profiles
         others = [spec for member, spec in own.items() if earlier or member.profile != baseline]
-        all_repeat = is_greedy(theirs) or all(is_greedy(spec.profiles) for spec in others)
+        all_repeat = (earlier or own[Member(baseline, benchmark)]).repeats or all(spec.repeats for spec in others)
         for member, spec in own.items():
-            most = 1 if all_repeat or is_greedy(spec.profiles) else earlier and _trials_begun(earlier)
+            most = 1 if all_repeat or spec.repeats else earlier and _trials_begun(earlier)
             specs[member] = replace(spec, most_trials=most or None)
     return replace(study, specs=specs)
 
@@ -235,4 +242,4 @@ def _adds_episodes(spec: RunSpec, run: Run, peers: Sequence[Run]) -> bool:
     """The options can, and so can a run on the same benchmark that was extended by itself."""
     trials = max(spec.options.trials or 1, *(peer.trials for peer in peers))
     wanted = {task.id for task in choose_tasks(run.manifest.catalogue, spec.options)}.union(*(p.tasks for p in peers))
-    return min(trials, spec.most_trials or trials) > run.trials or not wanted <= run.tasks.keys()
+    return min(trials, spec.most_trials or trials) > run.trials or not wanted <= {*run.tasks, *run.left_out}

@@ -11,6 +11,7 @@ from rig.hardware.monitor import Monitor
 from rig.runner import repetition
 from rig.runner.context import RunContext
 from rig.runner.episode import run_episode
+from rig.runner.order import trial_seed
 from rig.runner.replay import first_requests
 from rig.schema.chat import Role
 from rig.schema.episode import Episode, Limit
@@ -141,7 +142,7 @@ class LocalWorker:
 
 async def _preflight(context: RunContext, servers: Mapping[Role, Server]) -> Preflight:
     log.info("Preflight: a few calls with the benchmark's own prompts")
-    openings = await first_requests(context.suite, context.first_task)
+    openings = await first_requests(context.suite, context.first_task, trial_seed(context.spec.options.seed, 0))
     if "user" in openings and openings["user"].tools:
         check_settings(servers["user"], needs_tools=True)
     result = await preflight(servers, context.spec.profiles, openings)

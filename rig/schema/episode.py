@@ -8,6 +8,8 @@ from rig.schema.chat import Call, Message, Role, ToolCall
 from rig.schema.record import Json, Record
 from rig.schema.totals import UsageTotals
 
+IDLE_SCRIPT = "do nothing"
+
 
 class Outcome(StrEnum):
     PASSED = "passed"
@@ -65,6 +67,10 @@ class Task(Record):
     prefix: str | None = None  # a digest of its system prompt and tools, where those are the same in every trial
     context_tokens: int | None = None  # a high estimate of the longest request of its passing examples, less the reply
     scripted_passes: tuple[str, ...] | None = None  # the agents with no skill that pass it; None if none was tried
+
+    @property
+    def is_hard(self) -> bool:
+        return self.groups.get("tier") == "hard"
 
 
 class Check(Record):

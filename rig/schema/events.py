@@ -50,6 +50,7 @@ class Planned(Record):
     at: float
     tasks: tuple[Task, ...]
     trials: int
+    left_out: tuple[str, ...] = ()  # the hard tasks that do not fit the profile's context
 
 
 class ServerRestarted(Record):

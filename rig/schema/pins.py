@@ -73,6 +73,7 @@ class Benchmark(Record):
     data_hash: str
     retrieval: str | None = None
     split: str | None = None  # unless it is tau2's `base`
+    pad_tools: int | None = None
     caveats: tuple[str, ...] = ()
     writes: tuple[str, ...] | None = None  # the tools that change something
 

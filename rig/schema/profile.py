@@ -88,6 +88,7 @@ class RunOptions(Record):
     domain: str | None = None
     suite: str | None = None
     tools: str | None = None
+    pad_tools: PositiveInt | None = None
     tau2: str = "tau2-1.0.1"
     retrieval: str | None = None
     split: str | None = "base"  # None is every task of the domain

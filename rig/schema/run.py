@@ -11,7 +11,7 @@ from rig.schema.episode import Episode, Key, Outcome, Task
 from rig.schema.events import Regraded, ServerRestarted, ServersStarted
 from rig.schema.hardware import Machine
 from rig.schema.pins import Pins
-from rig.schema.profile import Profile, RunOptions
+from rig.schema.profile import Profile, RunOptions, is_greedy
 from rig.schema.record import Record
 from rig.schema.units import parse_duration
 
@@ -112,6 +112,7 @@ class Run:
     server_restarts: list[ServerRestarted] = field(default_factory=list)
 
     regrading: Regraded | None = None  # the latest
+    left_out: tuple[str, ...] = ()  # the hard tasks that do not fit the profile's context
     journal_gaps: int = 0  # places where lines are damaged or missing
 
     @property
@@ -129,6 +130,11 @@ class Run:
     @property
     def profile(self) -> Profile:
         return self.manifest.profiles["agent"]
+
+    @property
+    def repeats(self) -> bool:
+        """Whether another trial tends to repeat the first."""
+        return is_greedy(self.manifest.profiles) and not any(task.varies for task in self.manifest.catalogue)
 
     @property
     def task_timeout(self) -> float | None:

@@ -48,6 +48,7 @@ def fold(run: Run, event: Event) -> None:
         case Planned():
             run.tasks |= {task.id: task for task in event.tasks}
             run.trials = max(run.trials, event.trials)
+            run.left_out = tuple(dict.fromkeys([*run.left_out, *event.left_out]))
             keys = [(task, trial) for trial in range(run.trials) for task in run.tasks]
             run.outcomes[Outcome.NOT_RUN] += len(keys) - len(run.episodes)
             run.episodes = {key: run.episodes.get(key) or Episode(*key) for key in keys}

@@ -1,6 +1,7 @@
 """Opening the suite that a run's options name."""
 
 from contextlib import AbstractAsyncContextManager, nullcontext
+from functools import cache
 from pathlib import Path
 
 from rig.schema.errors import BadInput
@@ -26,4 +27,10 @@ def open_suite(
 
 def trace_suite(options: RunOptions) -> TraceSuite:
     assert options.suite
-    return TraceSuite(load(options.suite, options.tools))
+    return _loaded(options.suite, options.tools, options.pad_tools)
+
+
+@cache
+def _loaded(reference: str, tools: str | None, pad_tools: int | None) -> TraceSuite:
+    """Once, so that every run of a study sees the same tasks."""
+    return TraceSuite(load(reference, tools, pad_tools), pad_tools)

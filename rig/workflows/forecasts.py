@@ -78,7 +78,7 @@ class LiveForecast:
             return None
         episodes = run.episodes.values()
         to_come = [run.tasks[each.task] for each in episodes if has_work(each, None)]
-        done = [each.task for each in episodes if not has_work(each, None)]
+        done = [run.tasks[each.task] for each in episodes if not has_work(each, None)]
         return Part(
             run.profile.name,
             replace(basis, load_seconds=0),

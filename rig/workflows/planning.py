@@ -13,7 +13,7 @@ from rig.profiles.locks import changes, read_lock
 from rig.runner.active_run import ActiveRun, Display
 from rig.runner.folders import new_folder
 from rig.runner.history import earlier_runs
-from rig.runner.order import choose_tasks
+from rig.runner.order import choose_tasks, unfit
 from rig.runner.spec import RunSpec, with_typed
 from rig.runner.study import opened
 from rig.runner.study_spec import DECIDING_TRIALS, StudySpec
@@ -33,7 +33,7 @@ from rig.workflows.forecasts import PROBE_EPISODES, basis_of, from_history, from
 
 log = logging.getLogger(__name__)
 PROBE_SECONDS = 600  # after which a probe starts no further episode
-_CHANGE_AN_EPISODE = ("concurrency", "max_steps", "task_timeout", "user", "judge", "retrieval", "split")
+_CHANGE_AN_EPISODE = ("concurrency", "max_steps", "task_timeout", "user", "judge", "retrieval", "split", "pad_tools")
 
 
 def _from_locks(spec: RunSpec, suite: Suite, box: Machine) -> Basis | None:
@@ -54,8 +54,8 @@ def _from_locks(spec: RunSpec, suite: Suite, box: Machine) -> Basis | None:
 
 async def plan_study(
     study: StudySpec, begun: Mapping[Member, Run], display: Display, wait: bool
-) -> tuple[list[Part], dict[Member, int]]:
-    """What is left to play after the runs that have `begun`, and how many episodes each run has in the whole plan."""
+) -> tuple[list[Part], dict[Member, list[Task]]]:
+    """What is left to play after the runs that have `begun`, and the task of each episode in the whole plan."""
     parts, planned, needed = [], {}, study.stored(begun).needed(study.task_timeout)
     for name in study.rules.profiles:
         specs = {member: spec for member, spec in study.specs.items() if member.profile == name}
@@ -64,10 +64,10 @@ async def plan_study(
             run = begun.get(member)
             async with spec.open_suite(cache("logs") / "worker.log") as suite:
                 peers = [each for other, each in begun.items() if other.benchmark == member.benchmark]
-                episodes = _episodes(spec, suite, peers, study.rules.until_decided)
+                episodes = await _episodes(spec, suite, peers, study.rules.until_decided)
                 basis = _from_locks(spec, suite, ServerPool().machine(spec.agent))
             played = [key for key, each in run.episodes.items() if not has_work(each, spec.task_timeout)] if run else []
-            done[member], planned[member] = [task for task, _ in played], len(episodes)
+            done[member], planned[member] = [run.tasks[task] for task, _ in played if run], [*episodes.values()]
             for key in played:
                 episodes.pop(key, None)
             to_come[member] = list(episodes.values()) if member in needed else []
@@ -82,13 +82,14 @@ async def plan_study(
     return parts, planned
 
 
-def _episodes(spec: RunSpec, suite: Suite, peers: Sequence[Run], until_decided: bool) -> dict[Key, Task]:
+async def _episodes(spec: RunSpec, suite: Suite, peers: Sequence[Run], until_decided: bool) -> dict[Key, Task]:
     """Those that the options ask for, and those that the benchmark's runs were given since."""
     tasks = {task.id: task for task in choose_tasks(suite.catalogue, spec.options)}
     tasks = {name: task for peer in peers for name, task in peer.tasks.items()} | tasks
-    trials = max([spec.options.trials or suite.default_trials, *(peer.trials for peer in peers)])
-    most = 1 if until_decided and is_greedy(spec.profiles) else spec.most_trials or trials
-    return {(name, trial): task for trial in range(min(trials, most)) for name, task in tasks.items()}
+    left_out = unfit(await suite.describe([name for name in tasks if tasks[name].is_hard]), spec.agent, spec.context)
+    trials = max([spec.trials(suite), *(peer.trials for peer in peers)])
+    most = 1 if until_decided and spec.repeats else spec.most_trials or trials
+    return {(name, trial): tasks[name] for trial in range(min(trials, most)) for name in tasks if name not in left_out}
 
 
 async def _measure(specs: Mapping[Member, RunSpec], display: Display, wait: bool) -> dict[Member, Basis]:
@@ -130,7 +131,7 @@ async def _probe(probe: ActiveRun, worker: LocalWorker) -> Basis:
         else "rig cannot verify an attached server's weights, so the run that follows plays these tasks again.",
     )
     for count in range(probe.concurrency, PROBE_EPISODES + probe.concurrency, probe.concurrency):
-        probe.extend(probe.plan.tasks[:count], 1)
+        probe.extend(probe.tasks[:count], 1)
         await together(play(each) for each in list(run.episodes.values()) if not each.outcome.is_scored)
         if time.monotonic() - began > PROBE_SECONDS:
             break

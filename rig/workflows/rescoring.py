@@ -2,8 +2,10 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 
 from rig.runner.order import trial_seed
+from rig.runner.replay import Diverged, rebuild_requests
 from rig.runner.spec import stored_options, with_typed
 from rig.schema.chat import Call, Reply, Request
 from rig.schema.episode import Episode, EpisodeOver, Outcome
@@ -67,11 +69,15 @@ async def _regrading(folder: RunFolder, run: Run, played: Run, typed: Json) -> l
         if not known & run.tasks.keys():
             raise BadInput(f"{suite.benchmark.source} has none of this run's tasks. Name the tasks that it played.")
         tasks = await suite.describe([task for task in run.tasks if task in known])
+        own = played.pins.benchmark
+        is_edited = own.suite == "trace" and suite.benchmark.identity() != own.identity()
         gradable = (episode for episode in folder.conversations(played) if episode.is_gradable)
         episodes = counting("Grading", gradable, sum(episode.is_gradable for episode in played.episodes.values()))
 
         async def grade_some(waiting: Iterator[Episode]) -> None:
             for episode in waiting:
+                if is_edited and not await lacks_a_step(suite, played, episode):
+                    await _refuse_if_unplayed(suite, played, episode, episode.task in known)
                 seed = trial_seed(played.manifest.options.seed, episode.trial)
                 verdict = await _verdict(suite, episode, seed, judged, episode.task in known)
                 if verdict.outcome is not episode.outcome and await lacks_a_step(suite, played, episode):
@@ -82,6 +88,19 @@ async def _regrading(folder: RunFolder, run: Run, played: Run, typed: Json) -> l
         await together(grade_some(episodes) for _ in range(min(os.cpu_count() or 1, 16)))
     regraded = Regraded(at=now(), grader=suite.benchmark, judged=judged, tasks=tuple(tasks), verdicts=tuple(verdicts))
     return [*damaged, regraded]
+
+
+async def _refuse_if_unplayed(suite: Suite, run: Run, episode: Episode, is_known: bool) -> None:
+    """Checks may change. But a conversation is no answer to another prompt, other tools or other results."""
+    with suppress(Diverged):
+        if is_known:
+            await rebuild_requests(suite, run.manifest, episode)
+            return
+    how = "shows the agent something else than it saw" if is_known else "is gone"
+    raise BadInput(
+        f"In {suite.benchmark.source}, task '{episode.task}' {how}, so {run.path} keeps its grades. Only changed checks"
+        " can be re-scored. Name the tasks that it played with --suite, or start a new run."
+    )
 
 
 def _uses_judge(played: Run, typed: str | None) -> bool:

@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any
 
 from rig.schema.chat import Request
+from rig.schema.episode import IDLE_SCRIPT
 from rig.schema.record import Json
 from rig.suites.trace.endings import REPORT
 from rig.suites.trace.language import Turn
@@ -14,7 +15,6 @@ from rig.suites.trace.tools import ASK_USER, Tool
 
 Agent = Callable[[Request], Turn]
 
-IDLE = "do nothing"
 _LOOKUP = re.compile(
     r"(?:^|[_.-])(?:get|list|find|search|look_?up|read|check|show|view|query|fetch|describe|track|open|preview|inspect)",
     re.IGNORECASE,
@@ -108,7 +108,7 @@ def _argument(schema: Any, value: str) -> Any:
 
 
 AGENTS: dict[str, Callable[[TraceTask], Agent]] = {
-    IDLE: lambda _: lambda _: "Okay.",
+    IDLE_SCRIPT: lambda _: lambda _: "Okay.",
     "paste and ask": lambda task: _Script(task, "ask"),
     "paste and report a problem": lambda task: _Script(task, "not_done"),
     "always report success": lambda task: _Script(task, "done"),

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from rig.schema.chat import Message
-from rig.schema.episode import EpisodeOver, Grade, Task
+from rig.schema.episode import IDLE_SCRIPT, EpisodeOver, Grade, Task
 from rig.schema.pins import Benchmark
 from rig.schema.record import Json, digest
 from rig.suites.base import Ask, Note
 from rig.suites.trace import grading, playing
 from rig.suites.trace.examples import play_scripted, play_turns
 from rig.suites.trace.loading import TaskSet
-from rig.suites.trace.scripted import IDLE
 from rig.suites.trace.sizes import context_needed
 from rig.suites.trace.task import TraceTask, agent_message
 from rig.suites.trace.template import Template
@@ -20,7 +19,7 @@ _DESCRIBED_SEEDS = range(3)  # fixed, so that a task is described alike in every
 
 
 class TraceSuite:
-    def __init__(self, loaded: TaskSet) -> None:
+    def __init__(self, loaded: TaskSet, pad_tools: int | None = None) -> None:
         self._tasks, self.default_trials = loaded.tasks, loaded.trials
         self._problem = lru_cache(maxsize=32)(lambda task_id, seed: loaded.tasks[task_id].draw(seed))
         # By id, so that a seed picks the same tasks however they are spread over files.
@@ -30,6 +29,7 @@ class TraceSuite:
             suite="trace",
             domain=loaded.name,
             source=loaded.source,
+            pad_tools=pad_tools,
             engine=engine,
             engine_hash=digest(engine),
             data_hash=digest(sorted(task.fingerprint() for task in loaded.tasks.values())),
@@ -71,7 +71,7 @@ async def _described(template: Template) -> Task:
         return _listing(template)  # the rest stays unknown, and playing the task will show the fault
     scripted = await play_scripted(problems[0])
     found = {
-        "passes_idle": scripted[IDLE],
+        "passes_idle": scripted[IDLE_SCRIPT],
         "scripted_passes": tuple(name for name, passed in scripted.items() if passed),
         "context_tokens": await _context_tokens(problems),
     }
