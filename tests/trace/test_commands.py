@@ -40,6 +40,19 @@ def test_check_names_what_is_unfair_or_needs_no_skill(rig):
     assert [(each["task"], each["field"]) for each in report["problems"]] == [("lax", "twin.must_pass.pays")]
 
 
+def test_scripts_play_several_draws_and_take_only_ids_for_ids(rig):
+    def asks(name, said, ids, **more):
+        checks = [{"asks": {"reason": "conflict", "ids": ids}}]
+        return task(id=name, messages=said, tools=["ask_user", "report"], checks=checks, **more)
+
+    lucky = asks("lucky", "Pay INV-2.", ["INV-${n}"], variables={"n": {"$int": [1, 3]}})
+    dated = asks("dated", "Pay 1250.00 on 4471 by the 12th of May 2026.", ["4471"])
+    file = write(rig.folder / "a.json", {"tasks": [lucky, dated]})
+    for draws, passes in ((1, ["dated"]), (10, ["lucky", "dated"])):
+        [report] = rig("tasks", "check", file, "--draws", draws, "--json").json
+        assert report["scripted"]["paste and ask"]["passes"] == passes
+
+
 def test_each_trial_plays_its_own_draw_and_is_rescored_under_it(rig):
     openings = []
 

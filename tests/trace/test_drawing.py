@@ -39,7 +39,7 @@ EVERY_KIND = {
 
 
 def drawn(variables, seed=0):
-    return plain(Draw(seed, "t").values(variables))
+    return plain(Draw(seed, "t").values(variables, {}))
 
 
 @settings(max_examples=40)
@@ -65,7 +65,28 @@ def test_a_seed_gives_the_same_values_everywhere():
 @given(SEEDS)
 def test_a_twin_differs_only_in_its_fact_even_where_values_are_scarce(seed):
     variables, draw = {"fact": {"$id": "#"}, "rest": {"$list": {"$id": "#"}, "count": 6}}, Draw(seed, "t")
-    assert draw.values(variables)["rest"] == draw.values(variables | {"fact": "none"})["rest"]
+    assert draw.values(variables, {"fact": "none"})["rest"] == drawn(variables, seed)["rest"]
+
+
+@pytest.mark.parametrize(
+    ("expression", "value"),
+    [("-7.5 // 2", -4), ("-7.5 % 2", 0.5), ("-7 % 2", 1), ("'' or 'x'", "x"), ("1 and []", []), ("1 or 1 / 0", 1)],
+)
+def test_expressions_mean_what_they_do_in_python(expression, value):
+    assert drawn({"x": f"${{{expression}}}"}, 0)["x"] == value
+
+
+@pytest.mark.parametrize(
+    ("said", "varies"),
+    [("${fixed}", False), ("${rows}", False), ("${id}", True), ("${derived.a}", True), ("${buried}", True)],
+)
+def test_a_task_varies_only_if_the_agent_sees_a_drawn_value(tmp_path, said, varies):
+    """Or greedy trials of one problem would count as new evidence."""
+    rows = {"$list": "${fixed}", "count": 2}
+    variables = {"id": {"$id": "##"}, "fixed": "x", "derived": {"a": "${id}"}, "rows": rows}
+    variables["buried"] = rows | {"insert": ["y"]}
+    suite = TraceSuite(load(write(tmp_path / "a.json", task(variables=variables, messages=f"Pay {said}."))))
+    assert suite.catalogue[0].varies == varies
 
 
 @pytest.mark.parametrize(
@@ -148,8 +169,9 @@ def test_a_twin_is_a_task_that_opens_as_its_trap_does(tmp_path):
 def test_filler_is_measured_and_not_recorded(tmp_path):
     variables = {"code": {"$id": "###"}, "notes": {"$filler": "notes", "tokens": 4000, "insert": ["${code}"]}}
     fields = {"mocks": {"find": {"result": "${notes}"}}, "must_pass": {"x": [{"find": {"query": "x"}}, "Found."]}}
-    suite = TraceSuite(load(write(tmp_path / "a.json", task(variables=variables, **fields))))
-    assert 4400 < asyncio.run(suite.describe(["t"]))[0].context_tokens < 6000
+    suite = TraceSuite(load(write(tmp_path / "a.json", task(variables=variables, groups={"tier": "hard"}, **fields))))
+    [described], [again] = (asyncio.run(suite.describe(["t"])) for _ in range(2))
+    assert 4400 < described.context_tokens < 6000 and again is described
     assert re.fullmatch(r"\(.* characters, with inserts at \d+\)", suite.drawn("t", 3)["notes"])
     assert suite.drawn("t", 3)["code"] in Episode(suite, fields["must_pass"]["x"], seed=3).results[0][0]
 

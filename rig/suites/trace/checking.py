@@ -8,21 +8,30 @@ from rig.suites.trace.examples import play_scripted, play_turns
 from rig.suites.trace.loading import TaskSet
 from rig.suites.trace.scripted import AGENTS
 from rig.suites.trace.task import TraceTask
-from rig.suites.trace.template import Template
+
+SCRIPTED_DRAWS = 10  # at most. Over many more, even a guess would pass every task once
 
 
 async def check_examples(suite: TaskSet, seeds: Sequence[int] = range(3)) -> Json:
     templates = suite.tasks.values()
     traps = {template.twin_of: template.id for template in templates if template.twin_of}
     problems: dict[tuple[str, str], Json] = {}  # each with the first seed that shows it
-    scripted: dict[str, list[str]] = {name: [] for name in AGENTS}
+    scripted: dict[str, dict[str, set[int]]] = {name: {} for name in AGENTS}  # the seeds on which it passes each task
     for template in templates:
         for seed in seeds if template.variables else seeds[:1]:
-            async for task_id, field, reason in _problems(suite, template, seed):
-                found = {"task": task_id, "field": field, "reason": reason}
-                problems.setdefault((task_id, field), found | {"seed": seed if template.variables else None})
-        for name in await _scripted_passes(template, seeds[0]):
-            scripted[name].append(template.id)
+            try:
+                task = template.draw(seed)
+                trap = suite.tasks[template.twin_of].draw(seed) if template.twin_of else None
+            except EpisodeOver as over:
+                found = [(template.id, "variables", f"{over.detail}.")]
+            else:
+                found = [problem async for problem in _problems(task, trap)]
+                for name, passed in (await play_scripted(task)).items() if seed in seeds[:SCRIPTED_DRAWS] else ():
+                    if passed:
+                        scripted[name].setdefault(task.id, set()).add(seed)
+            for task_id, field, reason in found:
+                problem = {"task": task_id, "field": field, "reason": reason}
+                problems.setdefault((task_id, field), problem | {"seed": seed if template.variables else None})
     samples = [template.sample for template in templates]
     paired = {*traps, *traps.values()}  # a pair has a failing example in the twin's passing one
     return {
@@ -39,27 +48,17 @@ async def check_examples(suite: TaskSet, seeds: Sequence[int] = range(3)) -> Jso
         ],
         "reordered_tools": sorted(suite.reordered_tools),
         "scripted": {
-            name: {"passes": ids, "pairs": sum(traps.get(each) in ids for each in ids)}
-            for name, ids in scripted.items()
+            name: {
+                "passes": list(passes),
+                "pairs": sum(bool(passes.get(trap, set()) & passes.get(twin, set())) for trap, twin in traps.items()),
+            }
+            for name, passes in scripted.items()
         },
         "problems": list(problems.values()),
     }
 
 
-async def _scripted_passes(template: Template, seed: int) -> list[str]:
-    try:
-        return [name for name, passed in (await play_scripted(template.draw(seed))).items() if passed]
-    except EpisodeOver:
-        return []  # it is among the problems
-
-
-async def _problems(suite: TaskSet, template: Template, seed: int) -> AsyncIterator[tuple[str, str, str]]:
-    try:
-        task = template.draw(seed)
-        trap = suite.tasks[template.twin_of].draw(seed) if template.twin_of else None
-    except EpisodeOver as over:
-        yield template.id, "variables", f"{over.detail}."
-        return
+async def _problems(task: TraceTask, trap: TraceTask | None) -> AsyncIterator[tuple[str, str, str]]:
     for kind, examples in (("must_pass", task.must_pass), ("must_fail", task.must_fail)):
         for label, turns in examples.items():
             played = await play_turns(task, turns)

@@ -15,7 +15,7 @@ from rig.suites.trace import generators as g
 from rig.suites.trace import words
 from rig.suites.trace.documents import Flaw, Place, parse
 from rig.suites.trace.expressions import Scope
-from rig.suites.trace.filling import Substitution
+from rig.suites.trace.filling import Substitution, names_in
 from rig.suites.trace.functions import plain, written
 from rig.suites.trace.sizes import tokens_in
 from rig.suites.trace.values import Operators, as_text
@@ -55,9 +55,14 @@ class Draw(Substitution):
         self._alphabets: dict[str, list[str]] = {}
         self._inserted: dict[Place, list[int]] = {}
 
-    def values(self, variables: Json) -> Json:
-        """A second call, for a twin, gives the same values wherever the declarations are the same."""
-        return self._declared(variables, {}, ("variables",))
+    def values(self, variables: Json, overrides: Json) -> Json:
+        """A twin has its trap's values, but for its `overrides` and what is derived from them."""
+        traps, values, changed = self._declared(variables, {}, ("variables",)), dict[str, Any](), set(overrides)
+        for name, template in (variables | overrides).items():
+            if changed and (name in changed or changed & names_in(template)):
+                changed.add(name)
+            values[name] = self.filled(template, values, ("variables", name)) if name in changed else traps[name]
+        return values
 
     def summary(self, values: Json) -> Json:
         """For the journal, with the size of each long value in its place."""

@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable, Mapping
 from datetime import date, timedelta
 from decimal import Decimal
+from fractions import Fraction
 from functools import lru_cache
 from typing import Any
 
@@ -23,8 +24,9 @@ _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
     ast.Div: lambda first, second: Decimal(first) / second,
-    ast.FloorDiv: operator.floordiv,
-    ast.Mod: operator.mod,
+    # Through fractions, since a Decimal would round a negative quotient up, where an integer rounds it down.
+    ast.FloorDiv: lambda first, second: Fraction(first) // Fraction(second),
+    ast.Mod: lambda first, second: first - second * (Fraction(first) // Fraction(second)),
 }
 _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Eq: operator.eq,
@@ -116,7 +118,10 @@ class Evaluator:
             case ast.UnaryOp(ast.Not(), inner):
                 return not value(inner)
             case ast.BoolOp(sign, parts):
-                return (all if isinstance(sign, ast.And) else any)(map(value, parts))
+                for part in parts:
+                    if bool(found := value(part)) == isinstance(sign, ast.Or):
+                        break
+                return found
             case ast.Compare(first, [test], [second]) if type(test) in _COMPARISONS:
                 return _COMPARISONS[type(test)](self.charged(value(first)), self.charged(value(second)))
             case ast.IfExp(test, then, otherwise):

@@ -1,5 +1,6 @@
 """Putting the values of variables into a task's JSON."""
 
+import json
 import re
 from decimal import Decimal
 from typing import Any
@@ -14,6 +15,26 @@ from rig.suites.trace.generators import GENERATORS, Each
 _EXPRESSION = re.compile(r"\$\{([^{}]+)\}")
 _EACH = "$each"
 _FOR_EACH_ITEM = {"$list", "with", "give"}
+_RANDOM = re.compile("|".join(re.escape(f'"{key}":') for key in [*GENERATORS.keys() - {"$list"}, "insert"]))
+
+
+def names_in(template: Any) -> set[str]:
+    """Every word of its expressions, and so every variable that it may use."""
+    if isinstance(template, str):
+        return {name for text in _EXPRESSION.findall(template) for name in re.findall(r"\w+", text)}
+    parts = [*template, *template.values()] if isinstance(template, dict) else template
+    return set[str]().union(*map(names_in, parts)) if isinstance(parts, list) else set()
+
+
+def is_drawn(template: Any, variables: Json) -> bool:
+    """Whether it uses a variable that draws a value, directly or through others."""
+    used = names_in(template)
+    for name, declared in reversed(variables.items()):
+        if name in used:
+            if _RANDOM.search(json.dumps(declared)):
+                return True
+            used |= names_in(declared)
+    return False
 
 
 class Substitution:

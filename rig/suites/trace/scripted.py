@@ -19,7 +19,8 @@ _LOOKUP = re.compile(
     r"(?:^|[_.-])(?:get|list|find|search|look_?up|read|check|show|view|query|fetch|describe|track|open|preview|inspect)",
     re.IGNORECASE,
 )
-_ID = re.compile(r"(?<![\w-])(?!\d{4}-\d\d-\d\d)(?:[A-Za-z][\w-]{0,80}\d[\w-]*|\d[\w-]{3,})")
+_NO_ID = r"\d{4}-\d\d-\d\d|\d+\.\d|(?:(?:19|20)\d\d|\d+(?:st|nd|rd|th))(?![\w-])"  # a date, amount, year or ordinal
+_ID = re.compile(rf"(?<![\w-])(?!{_NO_ID})(?:[A-Za-z][\w-]{{0,80}}\d[\w-]*|\d[\w-]{{3,}})")
 _NAME = re.compile(r"(?<=[a-z,] )[A-Z][a-z]+(?: [A-Z][a-z]+)*")
 _PLACEHOLDERS = {"integer": 1, "number": 1, "boolean": True, "object": {}}
 _ROUNDS = 2

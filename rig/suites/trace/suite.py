@@ -22,6 +22,7 @@ class TraceSuite:
     def __init__(self, loaded: TaskSet, pad_tools: int | None = None) -> None:
         self._tasks, self.default_trials = loaded.tasks, loaded.trials
         self._problem = lru_cache(maxsize=32)(lambda task_id, seed: loaded.tasks[task_id].draw(seed))
+        self._descriptions: dict[str, Task] = {}
         # By id, so that a seed picks the same tasks however they are spread over files.
         self.catalogue: Sequence[Task] = [_listing(loaded.tasks[task_id]) for task_id in sorted(loaded.tasks)]
         engine = f"rig trace grader {grading.VERSION}"
@@ -36,7 +37,9 @@ class TraceSuite:
         )
 
     async def describe(self, task_ids: Sequence[str]) -> list[Task]:
-        return [await _described(self._tasks[task_id]) for task_id in task_ids]
+        for task_id in set(task_ids) - self._descriptions.keys():
+            self._descriptions[task_id] = await _described(self._tasks[task_id])
+        return [self._descriptions[task_id] for task_id in task_ids]
 
     def drawn(self, task_id: str, seed: int) -> Json:
         try:
@@ -59,23 +62,25 @@ def _listing(template: Template) -> Task:
         actions=min(calls, default=None),
         groups=template.groups,
         twin_of=template.twin_of,
-        varies=bool(template.variables),
+        varies=template.varies,
         prefix=template.prefix,
     )
 
 
 async def _described(template: Template) -> Task:
+    """Only a hard task is measured, as no other is left out for its size."""
+    task = _listing(template)
     try:
-        problems = [template.draw(seed) for seed in (_DESCRIBED_SEEDS if template.variables else [0])]
+        problems = [template.draw(seed) for seed in (_DESCRIBED_SEEDS if task.is_hard and task.varies else [0])]
     except EpisodeOver:
-        return _listing(template)  # the rest stays unknown, and playing the task will show the fault
+        return task  # the rest stays unknown, and playing the task will show the fault
     scripted = await play_scripted(problems[0])
     found = {
         "passes_idle": scripted[IDLE_SCRIPT],
         "scripted_passes": tuple(name for name, passed in scripted.items() if passed),
-        "context_tokens": await _context_tokens(problems),
+        "context_tokens": await _context_tokens(problems) if task.is_hard else None,
     }
-    return _listing(template).model_copy(update=found)
+    return task.model_copy(update=found)
 
 
 async def _context_tokens(problems: Sequence[TraceTask]) -> int:

@@ -10,7 +10,7 @@ from rig.schema.episode import EpisodeOver, Outcome
 from rig.schema.record import Json, digest
 from rig.suites.trace import drawing
 from rig.suites.trace.documents import Flaw, Place, field_name, parse
-from rig.suites.trace.filling import Substitution
+from rig.suites.trace.filling import Substitution, is_drawn
 from rig.suites.trace.functions import plain
 from rig.suites.trace.language import Body, Line
 from rig.suites.trace.references import verify
@@ -51,9 +51,7 @@ class Template:
         written, lines, recorded = self.body, self.earlier_lines, {}
         if self.variables:
             draw = drawing.Draw(seed, self.drawn_as, is_abridged)
-            values = draw.values(self.variables)
-            if self.overrides:
-                values = draw.values(self.variables | self.overrides)
+            values = draw.values(self.variables, self.overrides)
             written = plain(Substitution().filled(written, values, ()))
             lines = plain(Substitution().filled(lines, values, ("continues",)))
             recorded = {} if is_abridged else draw.summary(values)
@@ -84,6 +82,12 @@ class Template:
             is_twins = own_fields is not None and flaw.place[:1] and flaw.place[0] in own_fields
             raise Flaw((*place, *(["twin"] if is_twins else []), *flaw.place), flaw.message) from None
         return self
+
+    @property
+    def varies(self) -> bool:
+        """Whether the draw changes what the agent sees. Constants, and variables that go unused, do not."""
+        seen = [self.earlier_lines, *(self.body.get(name) for name in ("system", "messages", "mocks"))]
+        return bool(self.variables) and is_drawn(seen, self.variables | self.overrides)
 
     @property
     def prefix(self) -> str | None:
