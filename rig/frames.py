@@ -61,6 +61,7 @@ def _episode_rows(folder: RunFolder) -> Iterator[Json]:
         }
         nested |= episode.pop("hardware") | {"limit_seconds": limit.get("seconds"), "limit_source": limit.get("source")}
         lists = {name: json.dumps(episode[name]) for name in ("failed_checks", "earlier_rewards")}
+        lists["drawn"] = episode["drawn"] and json.dumps(episode["drawn"])
         passed = outcome is Outcome.PASSED if outcome.is_scored else None
         row = {**labels, **episode, "passed": passed, **lists, **nested}
         yield row | {way: name for way, name in run.tasks[episode["task"]].groups.items() if way not in row}

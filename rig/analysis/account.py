@@ -9,6 +9,7 @@ from math import ceil
 from rig.analysis.closing import would_resume
 from rig.analysis.score import ratio, unjudged_tasks
 from rig.analysis.summary import role_total
+from rig.analysis.twins import headline_of
 from rig.schema.chat import Call
 from rig.schema.episode import Episode, Outcome
 from rig.schema.record import Json
@@ -55,8 +56,8 @@ class Exercise:
         self._passes_that_wrote += episode.passed and not names.isdisjoint(self._writes or ())
 
     def not_established(self, summary: Json) -> Iterator[str]:
-        run, pins = self._run, self._run.pins
-        if (interval := summary["interval"]) and interval[1] - interval[0] > SMALL_SAMPLE_WIDTH:
+        run, pins, score = self._run, self._run.pins, headline_of(summary)
+        if (interval := score["interval"]) and interval[1] - interval[0] > SMALL_SAMPLE_WIDTH:
             yield (
                 f"A precise score: with {plural(summary['scored'], 'episode')}, the true rate could be anywhere from"
                 f" {interval[0]:.0%} to {interval[1]:.0%}."
@@ -68,10 +69,13 @@ class Exercise:
                 f"Whether it met the assertions of {plural(unjudged, 'task')}: there was no judge, so the score is an"
                 " upper bound."
             )
+        if run.left_out:
+            yield f"How it does on {plural(len(run.left_out), 'hard task')} that would not fit its context."
         if self._writes and not self._passes_that_wrote:
             yield "That it can change anything correctly: no passing episode called a tool that changes data."
         if still_open := sum(count for outcome, count in run.outcomes.items() if outcome.is_open):
-            low, high = summary["pass_rate_min"], summary["pass_rate_max"]
+            bounded = score if score["started"] else summary
+            low, high = bounded["pass_rate_min"], bounded["pass_rate_max"]
             yield (
                 f"How {plural(still_open, 'open episode')} would end: the score could be from {low:.0%} to {high:.0%}."
             )
@@ -98,7 +102,7 @@ def next_command(run: Run) -> tuple[str, str]:
             f"rig resume {path} --task-timeout {ceil(2 * max(cut) / 60)}m",
             f"gives {plural(len(cut), 'episode')} twice the time",
         )
-    if len(run.tasks) < len(manifest.catalogue):
+    if len(run.tasks) + len(run.left_out) < len(manifest.catalogue):
         return (
             f"rig resume {path} --limit {len(manifest.catalogue)}",
             "plays the other tasks, which narrows the interval",

@@ -52,7 +52,7 @@ def caveats(run: Run, score: Score, total: UsageTotals, usages: Sequence[Usage])
             f"{plural(len(errors), 'episode')} ended in an error that was not the agent's fault, the first because"
             f" {errors[0].detail[:300]}"
         )
-    repeats, later = repeated_trials(run.episodes.values())
+    repeats, later = repeated_trials(each for each in run.episodes.values() if not run.tasks[each.task].varies)
     if repeats > later / 2:
         yield (
             f"{repeats} of {plural(later, 'later trial')} repeated an earlier one word for word, so more trials add "

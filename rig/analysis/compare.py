@@ -1,18 +1,19 @@
 """Everything that is said of several runs together."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import combinations, zip_longest
 from statistics import fmean
 
+from rig.analysis.caveats import left_out_note
 from rig.analysis.closing import open_episodes
 from rig.analysis.costs import Prices, costs, mark_frontier
 from rig.analysis.limits import Allowance
 from rig.analysis.pairing import Pairing
-from rig.analysis.pooling import Side
-from rig.analysis.score import score, unjudged_tasks, was_answered
+from rig.analysis.pooling import Side, Trials
+from rig.analysis.score import best_script, score, unjudged_tasks, was_answered
 from rig.analysis.sequential import family_alpha, pairs_to_a_verdict
-from rig.analysis.twins import TWINS_NOTE
+from rig.analysis.twins import TWINS_NOTE, headline_of
 from rig.analysis.usage import Telemetry
 from rig.schema.episode import Episode
 from rig.schema.errors import BadInput
@@ -58,11 +59,9 @@ def compare(
         refuse_unlike(sides[0], other)
     pairings = [Pairing(a, b) for a, b in combinations(sides, 2)]
     alpha, allowance = family_alpha(len(sides)), Allowance.shared_by(each for side in sides for _, each in side.played)
-    counted = [
-        [each for own in side.by_task(allowance.leaves_open).values() for each in own.values()] for side in sides
-    ]
+    counted = [side.by_task(allowance.leaves_open) for side in sides]
     scored = [
-        {each.task for each in own if each.outcome.is_scored}
+        {task for task, trials in own.items() if any(each.outcome.is_scored for each in trials.values())}
         for side, own in zip(sides, counted, strict=True)
         if any(map(was_answered, side.runs))
     ]
@@ -81,7 +80,11 @@ def compare(
     notes = [f"{run} is left out. {reason}" for run, reason in left_out.items()]
     if any(tasks != shared for tasks in scored):
         notes.append(f"The scores and costs cover only the {plural(len(shared), 'task')} that every run scored.")
-    notes += [note for side, own in zip(sides, counted, strict=True) for note in _side_notes(side, len(own))]
+    notes += [
+        note
+        for side, own in zip(sides, counted, strict=True)
+        for note in _side_notes(side, sum(map(len, own.values())))
+    ]
     notes += _notes(sides, pairings, timings_compare, any(each["needed"] for each in comparisons))
     notes += (
         [f"The box was shared or throttled while it played {', '.join(disturbed)}, which slowed it."]
@@ -114,27 +117,37 @@ def _share_hardware(sides: Sequence[Side], pairings: Sequence[Pairing]) -> bool:
 
 def _describe_side(
     side: Side,
-    counted: Sequence[Episode],
+    counted: Mapping[str, Trials],
     shared: set[str],
     telemetry: Mapping[str, Telemetry],
     timed: bool,
     prices: Prices,
 ) -> Json:
-    wanted = {id(each) for each in counted if each.task in shared and each.outcome.is_scored}
-    played = [[each for each in run.started() if id(each) in wanted] for run in side.runs]
-    episodes = [episode for own in played for episode in own]
+    seeds = {id(each): seed for task in shared for seed, each in counted.get(task, {}).items()}
+    played = [[each for each in run.started() if id(each) in seeds and each.outcome.is_scored] for run in side.runs]
+    # Pooled runs repeat a trial's number, and a trap must meet the twin of its own draw.
+    numbers = {seed: number for number, seed in enumerate(set(seeds.values()))}
+    episodes = [replace(each, trial=numbers[seeds[id(each)]]) for own in played for each in own]
+    catalogue = side.runs[0].manifest.catalogue
+    result = asdict(score(episodes, any(map(was_answered, side.runs)), catalogue))
     usages = [telemetry[run.path].usage(own) for run, own in zip(side.runs, played, strict=True) if own]
     return {
         "name": side.name,
         "series": side.runs[0].pins.series,
         "runs": [run.path for run in side.runs],
-        **asdict(score(episodes, any(map(was_answered, side.runs)), side.runs[0].manifest.catalogue)),
-        **costs(episodes, usages, timed, prices),
+        **result,
+        "best_script": best_script(episodes, side.tasks, catalogue),
+        **costs(episodes, headline_of(result)["passed"], usages, timed, prices),
     }
 
 
 def _describe_pairing(pairing: Pairing, margin: float, alpha: float, calls: Calls, losers: set[str | None]) -> Json:
     tasks = {task: known for run in (*pairing.b.runs, *pairing.a.runs) for task, known in run.tasks.items()}
+    beyond_idle = [
+        task
+        for task in pairing.tasks
+        if False in (tasks[task].passes_idle, tasks[pairing.twins.get(task, task)].passes_idle)
+    ]
     verdict, counts = pairing.verdict(margin, alpha), pairing.counts()
     difference = pairing.difference(pairing.tasks)
     low, high = difference.interval or (-1, 1)
@@ -164,9 +177,7 @@ def _describe_pairing(pairing: Pairing, margin: float, alpha: float, calls: Call
                 "hours": each_plays * fmean(seconds) / 3600 if seconds else None,
             }
         ),
-        "beyond_do_nothing": asdict(
-            pairing.difference([task for task in pairing.tasks if tasks[task].passes_idle is False])
-        ),
+        "beyond_do_nothing": asdict(pairing.difference(beyond_idle)),
         "flips": list(_flips(pairing, calls)),
     }
 
@@ -217,6 +228,8 @@ def _pins_that_differ(sides: Sequence[Side]) -> dict[str, list[object]]:
 def _side_notes(side: Side, counted: int) -> Iterator[str]:
     if side.played and not any(map(was_answered, side.runs)):
         yield f"{side.name} has no score, as its server answered no call."
+    if too_long := sorted({task for run in side.runs for task in run.left_out}):
+        yield f"{side.name}: {left_out_note(too_long)}"
     if repeats := len(side.played) - counted:
         yield (
             f"{plural(repeats, 'episode')} of {side.name} had the task and seed of one in another run, and are left"

@@ -8,6 +8,7 @@ from rig.analysis.pairing import Pairing
 from rig.analysis.score import ratio
 from rig.analysis.sequential import Counts, verdict
 from rig.analysis.summary import role_total
+from rig.analysis.twins import headline_of
 from rig.analysis.usage import Usage, peak, total
 from rig.schema.episode import Episode
 from rig.schema.record import Json
@@ -22,9 +23,9 @@ class Prices:
     million_tokens: tuple[float, float] | None = None  # the agent's prompt tokens, and those that it generates
 
 
-def costs(episodes: Sequence[Episode], usages: Sequence[Usage], timed: bool, prices: Prices) -> Json:
-    """What failed episodes cost is charged to the correct ones."""
-    agent, passed = role_total(episodes, "agent"), sum(episode.passed for episode in episodes)
+def costs(episodes: Sequence[Episode], passed: int, usages: Sequence[Usage], timed: bool, prices: Prices) -> Json:
+    """What failed episodes cost is charged to the correct ones. `passed` counts a trap and its twin as one."""
+    agent = role_total(episodes, "agent")
     seconds = total([episode.seconds for episode in episodes]) if timed else None
     energy = total([usage.energy_wh for usage in usages]) if timed else None
     # An imported episode that tau2 lost cost something, and nobody knows how much.
@@ -59,7 +60,7 @@ def mark_frontier(profiles: Sequence[Json], pairings: Sequence[Pairing], margin:
     placed = {
         each["name"]: each
         for each in profiles
-        if known(cost) and (each["per_correct_task"][cost] is not None or each["pass_rate"] == 0)
+        if known(cost) and (each["per_correct_task"][cost] is not None or headline_of(each)["pass_rate"] == 0)
     }
     beaten_by: dict[str, list[str]] = {name: [] for name in placed}
     for pairing in pairings:
@@ -80,7 +81,8 @@ def _beats(winner: Json, loser: Json, cost: str, shown_better: bool, shown_cheap
     """It is behind on neither figure, and a test puts it ahead on one."""
     ours, theirs = (each["per_correct_task"][cost] or math.inf for each in (winner, loser))
     saves = shown_cheaper and _is_clearly_less(ours, theirs) and not (cost == "minutes" and loser["disturbed"])
-    return winner["pass_rate"] >= loser["pass_rate"] and ours <= theirs and (shown_better or saves)
+    is_behind = (headline_of(winner)["pass_rate"] or 0) < (headline_of(loser)["pass_rate"] or 0)
+    return not is_behind and ours <= theirs and (shown_better or saves)
 
 
 def _cheaper_episodes(pairing: Pairing, cost: str) -> Counts:

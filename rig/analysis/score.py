@@ -8,6 +8,7 @@ from math import comb
 from rig.analysis.intervals import pass_interval
 from rig.analysis.twins import Twins, as_one, twins_among
 from rig.schema.episode import IDLE_SCRIPT, Episode, Outcome, Task
+from rig.schema.record import Json
 from rig.schema.run import Run
 
 
@@ -112,19 +113,20 @@ def baseline(episodes: Iterable[Episode], tasks: Mapping[str, Task]) -> Baseline
     return Baseline(rate, len(others), sum(others), ratio(sum(others), len(others)))
 
 
-def best_script(run: Run) -> tuple[str, float] | None:
+def best_script(episodes: Iterable[Episode], tasks: Mapping[str, Task], catalogue: Iterable[Task]) -> Json | None:
     """The scripted agent with the best headline score on the episodes that were scored, and that score."""
-    scored = [episode for episode in run.episodes.values() if episode.outcome.is_scored]
-    passes = {episode.task: run.tasks[episode.task].scripted_passes for episode in scored}
+    scored = [episode for episode in episodes if episode.outcome.is_scored]
+    passes = {episode.task: tasks[episode.task].scripted_passes for episode in scored}
     if not scored or None in passes.values():
         return None
-    twins, rates = twins_among(run.manifest.catalogue), {}
+    twins, rates = twins_among(catalogue), {}
     for name in dict.fromkeys([IDLE_SCRIPT, *(name for names in passes.values() for name in names or ())]):
         outcomes = {task: Outcome.PASSED if name in (own or ()) else Outcome.FAILED for task, own in passes.items()}
         played = [Episode(*episode.key, outcomes[episode.task]) for episode in scored]
         played = as_one(played, twins) or played
         rates[name] = sum(each.passed for each in played) / len(played)
-    return max(rates.items(), key=lambda each: each[1])
+    best = max(rates, key=rates.__getitem__)
+    return {"name": best, "pass_rate": rates[best]}
 
 
 def unjudged_tasks(run: Run) -> int:

@@ -26,7 +26,7 @@ def summarise(run: Run, samples: Iterable[Sample]) -> Json:
     for episode in episodes:
         facts.update(episode.grade.facts if episode.grade else {})
     timed = [episode.seconds for episode in episodes if episode.seconds is not None]
-    unjudged, script = unjudged_tasks(run), best_script(run)
+    unjudged = unjudged_tasks(run)
     return {
         "run": run.path,
         "profile": run.profile.name,
@@ -36,7 +36,7 @@ def summarise(run: Run, samples: Iterable[Sample]) -> Json:
         "machine": run.manifest.machine and run.manifest.machine.model_dump(mode="json"),
         **asdict(result),
         "do_nothing": asdict(baseline(episodes if answered else (), run.tasks)),
-        "best_script": script and {"name": script[0], "pass_rate": script[1]},
+        "best_script": best_script(episodes, run.tasks, run.manifest.catalogue),
         "left_out_tasks": list(run.left_out),
         "unjudged_tasks": unjudged,
         "upper_bound": unjudged > 0,
@@ -107,6 +107,7 @@ def _describe_episode(run: Run, episode: Episode, usage: Usage) -> Json:
         if episode.grade
         else [],
         "do_nothing_passes": run.tasks[episode.task].passes_idle,
+        "twin_of": run.tasks[episode.task].twin_of,
         "drawn": episode.drawn or None,
         "turns": episode.turns,
         "seconds": episode.seconds,

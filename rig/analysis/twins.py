@@ -3,7 +3,6 @@
 They share a draw, so their results are not independent. And either alone can be passed by a habit, such as caution.
 """
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -26,14 +25,10 @@ def deciding(trap: Episode, twin: Episode, is_open: Callable[[Episode], bool]) -
 
 def as_one(episodes: Sequence[Episode], twins: Twins) -> list[Episode]:
     """For scoring. Nothing counts until both are scored, or a failure would count sooner than a pass."""
-    seen, numbered = Counter[tuple[str, int]](), {}
-    for episode in episodes:  # pooled runs repeat a trial's number
-        seen[episode.key] += 1
-        numbered[*episode.key, seen[episode.key]] = episode
-    halves = {*twins, *twins.values()}
+    by_key, halves = {episode.key: episode for episode in episodes}, {*twins, *twins.values()}
     joined = [episode for episode in episodes if episode.task not in halves]
-    for (task, trial, number), trap in numbered.items():
-        if task in twins and (twin := numbered.get((twins[task], trial, number))):
+    for (task, trial), trap in by_key.items():
+        if task in twins and (twin := by_key.get((twins[task], trial))):
             unscored = next((each for each in (trap, twin) if not each.outcome.is_scored), None)
             joined.append(replace(unscored or deciding(trap, twin, lambda each: each.outcome.is_open), task=task))
     return joined

@@ -79,19 +79,22 @@ def profile_table(comparison: Json) -> tuple[Row, list[Row]]:
             else f"beaten by {', '.join(profile['beaten_by'])}"
         )
 
+    def rate(score: Json) -> str:
+        counts = f"{score['passed']} of {score['scored']}"
+        return "no score" if score["pass_rate"] is None else f"{text.percent(score['pass_rate'])}, {counts}"
+
+    profiles = comparison["profiles"]
+    has_twins = any(headline_of(each) is not each for each in profiles)
     columns = [
         {
-            **{
-                name.replace("_", " "): text.percent(each["twins"] and each["twins"][name]["pass_rate"])
-                for name in ("both_right", "traps", "twins")
-            },
-            "pass^1": "no score"
-            if each["pass_rate"] is None
-            else f"{text.percent(each['pass_rate'])}, {each['passed']} of {each['scored']}",
-            "95% interval": text.interval(each["interval"]),
+            "both right" if has_twins else "pass^1": rate(score),
+            "95% interval": text.interval(score["interval"]),
             "if every open episode passed": text.percent(
-                each["pass_rate_max"] if each["pass_rate_max"] != each["pass_rate_min"] else None
+                score["pass_rate_max"] if score["pass_rate_max"] != score["pass_rate_min"] else None
             ),
+            **{half: text.percent(each["twins"] and each["twins"][half]["pass_rate"]) for half in ("traps", "twins")},
+            "pass^1": rate(each),
+            "best script with no skill": text.percent(each["best_script"] and each["best_script"]["pass_rate"]),
             "decode tok/s": text.figure(each["decode_tps"]),
             "prefill tok/s": text.figure(each["prefill_tps"]),
             "reasoning tokens per episode": text.count(each["reasoning_tokens_per_episode"]),
@@ -103,7 +106,7 @@ def profile_table(comparison: Json) -> tuple[Row, list[Row]]:
             "money per correct task": text.figure(each["per_correct_task"]["money"]),
             f"Pareto frontier of score and {comparison['frontier_cost']}": frontier(each),
         }
-        for each in comparison["profiles"]
+        for each, score in zip(profiles, map(headline_of, profiles), strict=True)
     ]
     rows: list[Row] = [(label, *(column[label] for column in columns)) for label in columns[0]]
     return ("", *(each["name"] for each in comparison["profiles"])), [

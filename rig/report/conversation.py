@@ -51,6 +51,7 @@ def conversation_document(episode: Episode) -> Json:
         "trial": episode.trial,
         "outcome": episode.outcome.value,
         "detail": episode.detail or None,
+        "drawn": episode.drawn or None,
         "grade": episode.grade and episode.grade.model_dump(mode="json"),
         "messages": [message.model_dump(mode="json") for message in episode.conversation()],
         "calls": [step.model_dump(mode="json") for step in episode.steps if isinstance(step, Call)],

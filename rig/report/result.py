@@ -43,9 +43,10 @@ def score_facts(summary: Json) -> Iterator[tuple[str, str]]:
     yield "pass^1", _rate(summary)
     if later := [f"pass^{k} {text.percent(rate)}" for k, rate in summary["pass_k"].items() if int(k) > 1]:
         yield "pass^k", ", ".join(later[:7])
-    if summary["pass_rate_min"] != summary["pass_rate_max"]:
-        low, high = text.percent(summary["pass_rate_min"]), text.percent(summary["pass_rate_max"])
-        yield "open", f"{low} if every open episode fails, {high} if every one passes"
+    if (leading := headline_of(summary))["pass_rate_min"] != leading["pass_rate_max"]:
+        low, high = text.percent(leading["pass_rate_min"]), text.percent(leading["pass_rate_max"])
+        which = "" if leading is summary else "both right is "
+        yield "open", f"{which}{low} if every open episode fails, {high} if every one passes"
     idle = summary["do_nothing"]
     if idle["pass_rate"] is not None:
         others = f"{text.percent(idle['other_pass_rate'])}, {idle['other_passed']} of {idle['other_episodes']}"

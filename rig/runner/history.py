@@ -39,7 +39,7 @@ def probe_to_take_over(manifest: Manifest, tasks: Sequence[Task]) -> RunFolder |
     """What `rig plan` played counts, provided that this run would have played it first, with the same weights."""
     if not manifest.has_verified_weights:
         return None
-    agent, order = manifest.profiles["agent"], [task.id for task in tasks]
+    agent = manifest.profiles["agent"]
 
     def is_own_probe(other: Manifest) -> bool:
         is_same_profile = other.profiles["agent"].name == agent.name
@@ -47,7 +47,7 @@ def probe_to_take_over(manifest: Manifest, tasks: Sequence[Task]) -> RunFolder |
         return other.probe and is_same_profile and is_same_order and other.shares_model_with(manifest)
 
     for probe in earlier_runs(is_own_probe):
-        folder = RunFolder(Path(probe.path))
+        folder, order = RunFolder(Path(probe.path)), [task.id for task in tasks if task.id not in probe.left_out]
         if list(probe.tasks) == order[: len(probe.tasks)] and not probe.regrading and not is_claimed(folder.claim):
             log.info("Taking over the episodes of %s, which '%s' played", probe.path, agent.name)
             return folder

@@ -37,8 +37,7 @@ class Study:
         }
         self.runs = list(self._members.values())
         self._display, self._job_ended = display, asyncio.Event()
-        rules = self._spec.rules
-        async with opened(self._spec.path, self.runs, self._wait, rules.until_decided or bool(rules.baseline)):
+        async with opened(self._spec.path, self.runs, self._wait, self._spec.is_sequential):
             episodes = {member: run.tasks * run.trials for member, run in self._members.items()}
             display.planned(self._spec.outlook(episodes))
             self._scheduler = Scheduler(
@@ -116,7 +115,7 @@ class Study:
 
 
 @asynccontextmanager
-async def opened(home: Path, runs: Sequence[ActiveRun], wait: bool, is_sequential: bool = True) -> AsyncIterator[None]:
+async def opened(home: Path, runs: Sequence[ActiveRun], wait: bool, is_sequential: bool) -> AsyncIterator[None]:
     """The folders held, the suites open, and the tasks chosen: the cheapest checks, before any download.
 
     A sequential test needs a wholly random order. Without one, tasks that share a cached start are played together.
@@ -151,6 +150,13 @@ async def _plan(suite: Suite, runs: Sequence[ActiveRun], is_sequential: bool) ->
                 f"{stored.path} was re-scored with another grader, and two graders cannot share a score. To continue"
                 f" it, first return to its own grades with: rig rescore {stored.path} --undo"
             )
-        refuse_changed_pins(stored.manifest.pins.benchmark.identity(), suite.benchmark.identity())
+        pinned = stored.manifest.pins.benchmark
+        if pinned.suite == "trace" and pinned.data_hash != suite.benchmark.data_hash:
+            raise BadInput(
+                f"The tasks of {pinned.source} have changed since {stored.path} began, by an edit or by an upgrade of"
+                " rig. It keeps its grades. Continue it with the tasks and the release that it began with, or start a"
+                " new run with `rig run --fresh`."
+            )
+        refuse_changed_pins(pinned.identity(), suite.benchmark.identity())
         task_ids, trials = list(dict.fromkeys([*stored.tasks, *task_ids, *stored.left_out])), max(trials, stored.trials)
     return TaskPlan(suite, await suite.describe(task_ids), trials)

@@ -42,6 +42,11 @@ class StudySpec:
         return len(self.specs) == 1 and not self.rules.baseline
 
     @property
+    def is_sequential(self) -> bool:
+        """Whether a verdict is tested as the episodes come."""
+        return self.rules.until_decided or bool(self.rules.baseline)
+
+    @property
     def folders(self) -> dict[Member, RunFolder]:
         if self.is_one_run:
             return dict.fromkeys(self.specs, RunFolder(self.path))

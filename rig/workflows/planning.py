@@ -64,7 +64,7 @@ async def plan_study(
             run = begun.get(member)
             async with spec.open_suite(cache("logs") / "worker.log") as suite:
                 peers = [each for other, each in begun.items() if other.benchmark == member.benchmark]
-                episodes = await _episodes(spec, suite, peers, study.rules.until_decided)
+                episodes = await _episodes(spec, suite, run, peers, study.rules.until_decided)
                 basis = _from_locks(spec, suite, ServerPool().machine(spec.agent))
             played = [key for key, each in run.episodes.items() if not has_work(each, spec.task_timeout)] if run else []
             done[member], planned[member] = [run.tasks[task] for task, _ in played if run], [*episodes.values()]
@@ -74,7 +74,7 @@ async def plan_study(
             if basis := basis or (basis_of([run], run.path, run.manifest.machine) if run else None):
                 bases[member] = basis if to_come[member] else replace(basis, load_seconds=None)
         unknown = {member: spec for member, spec in specs.items() if to_come[member] and member not in bases}
-        bases |= await _measure(unknown, display, wait)
+        bases |= await _measure(unknown, display, wait, study.is_sequential)
         for member in filter(bases.__contains__, specs):
             options, greedy = specs[member].options, is_greedy(specs[member].profiles)
             how = options.concurrency, greedy, options.benchmark, options.stage
@@ -82,18 +82,23 @@ async def plan_study(
     return parts, planned
 
 
-async def _episodes(spec: RunSpec, suite: Suite, peers: Sequence[Run], until_decided: bool) -> dict[Key, Task]:
+async def _episodes(
+    spec: RunSpec, suite: Suite, run: Run | None, peers: Sequence[Run], until_decided: bool
+) -> dict[Key, Task]:
     """Those that the options ask for, and those that the benchmark's runs were given since."""
     tasks = {task.id: task for task in choose_tasks(suite.catalogue, spec.options)}
     tasks = {name: task for peer in peers for name, task in peer.tasks.items()} | tasks
-    left_out = unfit(await suite.describe([name for name in tasks if tasks[name].is_hard]), spec.agent, spec.context)
+    hard = await suite.describe([name for name in tasks if tasks[name].is_hard])
+    left_out = unfit(hard, spec.agent, (run and run.manifest.pins.agent.effective.context) or spec.context)
     trials = max([spec.trials(suite), *(peer.trials for peer in peers)])
     most = 1 if until_decided and spec.repeats else spec.most_trials or trials
     return {(name, trial): tasks[name] for trial in range(min(trials, most)) for name in tasks if name not in left_out}
 
 
-async def _measure(specs: Mapping[Member, RunSpec], display: Display, wait: bool) -> dict[Member, Basis]:
-    """One profile on its benchmarks, which share one load."""
+async def _measure(
+    specs: Mapping[Member, RunSpec], display: Display, wait: bool, is_sequential: bool
+) -> dict[Member, Basis]:
+    """One profile on its benchmarks, which share one load. It plays in the order of the run that is to follow."""
     probes = {
         member: ActiveRun(
             spec, RunFolder(new_folder([member.profile], [member.benchmark], None, "probe")), display, True
@@ -104,7 +109,7 @@ async def _measure(specs: Mapping[Member, RunSpec], display: Display, wait: bool
         return {}
     try:
         async with (
-            opened(runs[0].folder.path, runs, wait),
+            opened(runs[0].folder.path, runs, wait, is_sequential),
             LocalWorker([run.context for run in runs]).open(wait) as worker,
         ):
             return {member: await _probe(probe, worker) for member, probe in probes.items()}
@@ -165,11 +170,14 @@ def plan_from(runs: Sequence[Run], typed: Json, until_decided: bool) -> list[Par
         if not (basis := basis_of([run], source, run.manifest.machine)):
             raise BadInput(f"{run.path} has no timed episode that was played to its end. Name another run.")
         chosen = choose_tasks(run.manifest.catalogue, options.model_copy(update={"domain": run.pins.benchmark.domain}))
+        # A run that named no number of trials played its suite's.
+        is_default = ran.suite and not (ran.trials or typed.get("trials") or until_decided)
         parts.append(
             Part(
                 run.profile.name,
                 basis,
-                chosen * (options.trials or 1),
+                [task for task in chosen if task.id not in run.left_out]
+                * (run.trials if is_default else options.trials or 1),
                 (),
                 run.pins.concurrency,
                 is_greedy(run.manifest.profiles),

@@ -13,7 +13,7 @@ from rig.schema.errors import BadInput
 from rig.schema.events import Ended, Event, Regraded
 from rig.schema.profile import RunOptions
 from rig.schema.record import Json
-from rig.schema.run import Run
+from rig.schema.run import DAMAGED, Run
 from rig.servers.model import STALL_SECONDS
 from rig.store.folder import RunFolder
 from rig.store.integrity import damaged_end
@@ -70,14 +70,15 @@ async def _regrading(folder: RunFolder, run: Run, played: Run, typed: Json) -> l
             raise BadInput(f"{suite.benchmark.source} has none of this run's tasks. Name the tasks that it played.")
         tasks = await suite.describe([task for task in run.tasks if task in known])
         own = played.pins.benchmark
-        is_edited = own.suite == "trace" and suite.benchmark.identity() != own.identity()
+        if own.suite == "trace" and suite.benchmark.identity() != own.identity():
+            for episode in folder.conversations(played):  # one that has no grade, like a step limit, is scored too
+                if episode.steps and episode.detail != DAMAGED and not await lacks_a_step(suite, played, episode):
+                    await _refuse_if_unplayed(suite, played, episode, episode.task in known)
         gradable = (episode for episode in folder.conversations(played) if episode.is_gradable)
         episodes = counting("Grading", gradable, sum(episode.is_gradable for episode in played.episodes.values()))
 
         async def grade_some(waiting: Iterator[Episode]) -> None:
             for episode in waiting:
-                if is_edited and not await lacks_a_step(suite, played, episode):
-                    await _refuse_if_unplayed(suite, played, episode, episode.task in known)
                 seed = trial_seed(played.manifest.options.seed, episode.trial)
                 verdict = await _verdict(suite, episode, seed, judged, episode.task in known)
                 if verdict.outcome is not episode.outcome and await lacks_a_step(suite, played, episode):
@@ -99,7 +100,8 @@ async def _refuse_if_unplayed(suite: Suite, run: Run, episode: Episode, is_known
     how = "shows the agent something else than it saw" if is_known else "is gone"
     raise BadInput(
         f"In {suite.benchmark.source}, task '{episode.task}' {how}, so {run.path} keeps its grades. Only changed checks"
-        " can be re-scored. Name the tasks that it played with --suite, or start a new run."
+        " can be re-scored. If the tasks were edited, name those that it played with --suite. If an upgrade of rig"
+        " changed them, start a new run."
     )
 
 

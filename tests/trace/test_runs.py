@@ -6,6 +6,8 @@ from itertools import groupby, product
 
 import pytest
 
+from rig import frames
+from rig.analysis.account import next_command
 from rig.analysis.pairing import Pairing
 from rig.analysis.pooling import Side
 from rig.analysis.score import score
@@ -13,7 +15,8 @@ from rig.runner.order import by_prefix, choose_tasks
 from rig.schema.episode import Episode, Outcome, Task
 from rig.schema.profile import RunOptions
 from rig.schema.run import Run
-from tests.support.model_server import Says
+from rig.store.folder import RunFolder
+from tests.support.model_server import Raw, Says
 from tests.support.runs import OUTCOMES, manifest
 
 RUN = "run", "--suite", "doors.json", "--no-preflight", "--json"
@@ -61,6 +64,7 @@ def test_blanket_caution_earns_nothing_and_greedy_trials_are_new_evidence(rig):
     assert "gets 15 trace-graded pairs" in result.err
     assert {name: each["pass_rate"] for name, each in run["twins"].items()} == {"traps": 1, "twins": 0, "both_right": 0}
     assert (run["pass_rate"], run["best_script"]["pass_rate"]) == (0.5, 0)
+    assert "word for word" not in " ".join(run["notes"])
     assert len(set(openings(good))) == 30 and set(openings(good)) == set(openings(timid))
     assert all(any(each["drawn"]["door"] in text for text in openings(timid)) for each in run["episodes"])
     assert "both right     0.0%, 0 of 15" in rig("show", run["run"]).out and "0.0% both right" in rig("ls").out
@@ -69,6 +73,43 @@ def test_blanket_caution_earns_nothing_and_greedy_trials_are_new_evidence(rig):
     compared = rig("compare", *(each["run"] for each in result.json["runs"]), "--json").json
     assert (compared["verdict"], compared["distinct_pairs"]) == ("better", 15)
     assert all(flip["task"].endswith(".twin") and flip["call"] == 1 for flip in compared["flips"])
+    assert compared["beyond_do_nothing"]["tasks"] == 5
+    assert [each["per_correct_task"]["tokens"] for each in compared["profiles"]] == [40, None]
+    table = [line.split() for line in rig("compare", *(each["run"] for each in result.json["runs"])).out.splitlines()]
+    assert ["best", "script", "with", "no", "skill", "0.0%", "0.0%"] in table
+    assert next(row for row in table if row[:2] == ["95%", "interval"])[-3] == "0%"
+    rows = frames.episodes(rig.folder / run["run"])
+    assert {*rows.twin_of.dropna()} == {f"door{number}" for number in range(5)}
+    assert [*map(json.loads, rows.drawn)] == [each["drawn"] for each in run["episodes"]]
+
+
+def test_pooled_runs_join_a_trap_to_the_twin_of_its_own_draw(rig):
+    write(rig, [door(0)])
+    opens = ["alarmed", "quiet"]
+    rig.serve(agent(opens))
+    rig(*RUN, "--profile", "model", "--seed", "1", "--tasks", "door0")
+    opens.remove("alarmed")
+    series = rig(*RUN, "--profile", "model", "--seed", "2").json["series"]
+    rig.serve(agent(opens), "other")
+    rig(*RUN, "--profile", "other", "--out", "runs/b")
+    pooled, _ = rig("compare", series, "runs/b", "--json").json["profiles"]
+    assert (pooled["scored"], pooled["twins"]["both_right"]["pass_rate"]) == (3, 1)
+
+
+def test_the_range_that_open_episodes_allow_is_the_headlines(rig):
+    write(rig, [door(0)])
+    rig.serve(lambda asked: Raw(400, "{}") if "quiet" in asked.messages[-1]["content"] else "No.")
+    rig(*RUN, "--profile", "model")
+    assert "both right is 0.0% if every open episode fails, 100.0% if" in rig("show").out
+
+
+def test_a_probe_is_taken_over_in_a_suite_with_several_prefixes_and_a_task_left_out(rig, tiny):
+    tiny()
+    tasks = [door(number) | {"system": f"Desk {number % 3}."} for number in range(6)]
+    write(rig, [*tasks, *(door(number, 40000) for number in (6, 7))])
+    args = *RUN[1:], "--profile", "model", "--limit", "16"
+    rig("plan", *args)
+    assert "came from the probe" in " ".join(rig("run", *args).json["notes"])
 
 
 @pytest.mark.parametrize(("temperature", "episodes"), [(0, 1), (0.7, 3)])
@@ -77,6 +118,7 @@ def test_a_suite_with_no_variables_plays_one_trial_when_greedy(rig, temperature,
     rig.write("fixed/a.json", json.dumps({"id": "a", "messages": "Hello", "checks": [{"no_calls": True}]}))
     rig.serve(agent([]), settings=f"agent.temperature = {temperature}")
     assert rig("run", "--profile", "model", "--suite", "fixed", "--no-preflight", "--json").json["planned"] == episodes
+    assert rig("plan", "--from", next((rig.folder / "runs").iterdir()), "--json").json["episodes"] == episodes
 
 
 @pytest.mark.parametrize("is_declared", [True, False])
@@ -88,6 +130,11 @@ def test_hard_tasks_that_do_not_fit_are_left_out_and_named(rig, is_declared):
     assert (result.json["left_out_tasks"], result.json["passed"]) == (["door2", "door2.twin"], 4)
     assert "door2, door2.twin" in result.err and "door2, door2.twin" in " ".join(result.json["notes"])
     assert "complete already" in rig(*RUN, "--profile", "model", "--out", "runs/a").err and len(server.requests) == 4
+    assert rig("plan", "--from", "runs/a", "--json").json["episodes"] == 4
+    assert "--limit" not in next_command(RunFolder(rig.folder / "runs/a").read())[0]
+    assert "door2, door2.twin" in " ".join(
+        rig("compare", "a", rig(*RUN, "--profile", "model").json["run"], "--json").json["notes"]
+    )
     assert "None of these tasks fits" in rig(*RUN, "--profile", "model", "--tasks", "door2").error(2)
 
 
@@ -114,6 +161,16 @@ def test_only_changed_checks_are_rescored(rig, edit, passed):
     assert rig("show", "a", "--json").json["passed"] == (passed or 4)
 
 
+def test_an_episode_with_no_grade_is_not_rescored_or_resumed_under_a_task_that_it_did_not_play(rig):
+    endless = door(0) | {"max_turns": 2}
+    write(rig, [endless])
+    rig.serve(lambda _: Says(calls=[("open", {})]))
+    assert rig(*RUN, "--profile", "model", "--out", "runs/a").outcomes == ["step_limit"] * 2
+    write(rig, [endless | {"messages": "Shut ${door} ${state}"}])
+    assert "keeps its grades" in rig("rescore", "a").error(2)
+    assert "by an edit or by an upgrade of rig" in rig("resume", "a", "--trials", "2").error(2)
+
+
 def twinned(name, letters):
     tasks = {"t": Task(id="t"), "u": Task(id="u", twin_of="t")}
     episodes = {(task, 0): Episode(task, 0, Outcome(OUTCOMES[each])) for task, each in zip(tasks, letters, strict=True)}
@@ -133,6 +190,7 @@ def test_a_trap_and_its_twin_are_one_pair(letters):
 def test_the_order_keeps_twins_and_prefixes_together_and_every_start_is_a_fair_sample():
     traps = [Task(id=f"t{n}", prefix="rare" if n < 4 else "ab"[n % 2]) for n in range(20)]
     tasks = [*traps, *(each.model_copy(update={"id": f"{each.id}.twin", "twin_of": each.id}) for each in traps)]
+    assert [len(choose_tasks(tasks, RunOptions(limit=limit))) for limit in (1, 2, 3)] == [2, 2, 4]
     early = Counter()
     for seed in range(600):
         order = by_prefix(choose_tasks(tasks, RunOptions(seed=seed)), seed)
