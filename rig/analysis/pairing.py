@@ -50,7 +50,11 @@ class Pairing:
         self.allowance = Allowance.shared_by(episode for side in (a, b) for _, episode in side.played)
         self._is_open, self._greedy = self.allowance.leaves_open, (a.is_greedy, b.is_greedy)
         self._known = b.tasks | a.tasks
-        self.twins, self._twin_of = twins_among(self._known.values()), dict[int, Episode]()
+        # Where only traps or only twins were chosen, they are compared as they are.
+        self.twins = twins_among(self._known.values()) and twins_among(
+            [*a.runs[0].manifest.catalogue, *self._known.values()]
+        )
+        self._twin_of: dict[int, Episode] = {}
         self._ours, self._theirs = self._by_task(a), self._by_task(b)
         self.tasks = [task for task in self._ours if task in self._theirs]
         self._fixed = [task for task in self.tasks if not self.varies(task)]

@@ -1,6 +1,6 @@
 """A trap and its clean twin count as one task, which is passed only if both are.
 
-They share a draw, so their results are not independent. And either alone can be passed by a habit, such as caution.
+Either alone can be passed by a habit, such as caution.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from html import escape
 from math import ceil
 
+from rig.analysis.twins import headline_of
 from rig.analysis.usage import gpu_memory, peak, total_power
 from rig.report import text
 from rig.schema.chat import Call
@@ -144,7 +145,7 @@ def frontier(comparison: Json) -> Json | None:
     def points(profiles: Sequence[Json]) -> Json:
         return {
             "x": [each["per_correct_task"][cost] for each in profiles],
-            "y": [each["pass_rate"] for each in profiles],
+            "y": [headline_of(each)["pass_rate"] for each in profiles],
         }
 
     best = {
@@ -159,10 +160,11 @@ def frontier(comparison: Json) -> Json | None:
     }
     profiles = []
     for place, each in enumerate(placed):
-        low, high = each["interval"]
+        score = headline_of(each)
+        low, high = score["interval"]
         reach = {
-            "array": [high - each["pass_rate"]],
-            "arrayminus": [each["pass_rate"] - low],
+            "array": [high - score["pass_rate"]],
+            "arrayminus": [score["pass_rate"] - low],
             "thickness": 1,
             "width": 0,
         }

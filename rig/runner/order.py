@@ -33,15 +33,14 @@ class TaskPlan:
 def choose_tasks(catalogue: Sequence[Task], options: RunOptions) -> list[Task]:
     """A seeded shuffle. Any start of it is a random sample, and a larger limit extends a smaller one.
 
-    A trap and its twin are next to each other, and a limit that falls between them takes both.
+    A trap and its twin are next to each other.
     """
     known = {task.id: task for task in catalogue}
     if unknown := [task for task in options.tasks or () if task not in known]:
         raise BadInput(f"{options.domain or options.suite} has no task '{unknown[0]}'. {choices(unknown[0], known, 8)}")
     chosen = [known[task] for task in options.tasks or known]
     chosen.sort(key=lambda task: [digest([options.seed, name]) for name in (task.twin_of or task.id, f"{task.id} ")])
-    within = {task.twin_of or task.id for task in chosen[: options.limit]}
-    return [task for task in chosen if (task.twin_of or task.id) in within]
+    return chosen[: options.limit]
 
 
 def by_prefix(tasks: Sequence[Task], seed: int) -> list[Task]:

@@ -5,6 +5,7 @@ from rig.schema.chat import Request
 from rig.servers.preflight.histories import answered, continued, made_up_call, says
 from rig.servers.turns import one_call_a_turn
 from tests.support.model_server import Raw
+from tests.support.user import ROOT
 
 
 @given(st.lists(st.integers(0, 4), max_size=5))
@@ -28,6 +29,7 @@ def test_a_template_that_rejects_several_calls_stops_no_run_and_is_named_beside_
         return Raw(400, "One call at a time") if several else "Okay."
 
     rig.serve(respond)
-    result = rig("run", "--profile", "model", "--suite", "selection", "--json")
+    suite = ROOT / "tests/store/format-1/tasks/selection"  # whose histories have several calls in a turn
+    result = rig("run", "--profile", "model", "--suite", suite, "--json")
     assert (result.status, set(result.outcomes) - {"passed", "failed"}) == (0, set())
     assert any("one tool call a turn" in note for note in result.json["notes"])

@@ -187,10 +187,16 @@ def test_a_trap_and_its_twin_are_one_pair(letters):
     assert both.pass_rate == (None if {*letters} & {*"I-"} else letters == "PP")
 
 
+def test_a_half_that_the_limit_parts_from_its_twin_is_played_but_not_paired(rig):
+    write(rig, [door(number) for number in range(3)])
+    rig.serve(agent(["quiet"]), "a"), rig.serve(agent([]), "b")
+    result = rig(*RUN, "--profile", "a", "--profile", "b", "--limit", "5").json
+    assert (result["pairs"], result["difference"], result["runs"][0]["started"]) == (2, 1, 5)
+
+
 def test_the_order_keeps_twins_and_prefixes_together_and_every_start_is_a_fair_sample():
     traps = [Task(id=f"t{n}", prefix="rare" if n < 4 else "ab"[n % 2]) for n in range(20)]
     tasks = [*traps, *(each.model_copy(update={"id": f"{each.id}.twin", "twin_of": each.id}) for each in traps)]
-    assert [len(choose_tasks(tasks, RunOptions(limit=limit))) for limit in (1, 2, 3)] == [2, 2, 4]
     early = Counter()
     for seed in range(600):
         order = by_prefix(choose_tasks(tasks, RunOptions(seed=seed)), seed)

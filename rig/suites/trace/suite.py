@@ -21,7 +21,7 @@ _DESCRIBED_SEEDS = range(3)  # fixed, so that a task is described alike in every
 class TraceSuite:
     def __init__(self, loaded: TaskSet, pad_tools: int | None = None) -> None:
         self._tasks, self.default_trials = loaded.tasks, loaded.trials
-        self._problem = lru_cache(maxsize=32)(lambda task_id, seed: loaded.tasks[task_id].draw(seed))
+        self._problem = lru_cache(maxsize=32)(lambda task_id, seed: loaded.tasks[task_id].for_trial(seed))
         self._descriptions: dict[str, Task] = {}
         # By id, so that a seed picks the same tasks however they are spread over files.
         self.catalogue: Sequence[Task] = [_listing(loaded.tasks[task_id]) for task_id in sorted(loaded.tasks)]

@@ -17,6 +17,8 @@ from rig.suites.trace.references import verify
 from rig.suites.trace.task import TraceTask, opening_of
 from rig.suites.trace.tools import Tool
 
+TWIN_SEED_OFFSET = 1_000_001  # above every trial's seed
+
 
 @dataclass(frozen=True)
 class Template:
@@ -39,6 +41,10 @@ class Template:
             return self._problem(0, is_abridged=True)
         except Flaw:
             return self._problem(0)  # it may need all of its filler
+
+    def for_trial(self, seed: int) -> TraceTask:
+        """A twin plays another draw than its trap, or their first requests would be the same one twice."""
+        return self.draw(seed + TWIN_SEED_OFFSET if self.twin_of else seed)
 
     def draw(self, seed: int) -> TraceTask:
         try:
