@@ -77,9 +77,8 @@ class ActiveRun:
 
     @cached_property
     def _left_out(self) -> set[str]:
-        """A server may reveal its context only once it is loaded, so `admit` asks again."""
-        revealed = self.stored and self.stored.manifest.pins.agent.effective.context
-        left_out = unfit(self.plan.tasks, self.spec.agent, revealed or self.spec.context)
+        """`admit` asks again, as the context may have been unknown."""
+        left_out = unfit(self.plan.tasks, self.spec.room(self.stored)) | self.plan.left_out
         return left_out - self.stored.tasks.keys() if self.stored else left_out
 
     @property

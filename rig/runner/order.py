@@ -1,20 +1,18 @@
 """Which tasks are played, in what order, and with what seeds."""
 
-import math
 import random
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, groupby
 
 from rig.schema.episode import Key, Task
 from rig.schema.errors import BadInput, choices
-from rig.schema.profile import Profile, RunOptions
+from rig.schema.profile import RunOptions
 from rig.schema.record import digest
 from rig.suites.base import Suite
 
 STRETCH = 32
-REPLY_TOKENS = 1024  # that must fit after a hard task's longest request
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,13 +22,14 @@ class TaskPlan:
     suite: Suite
     tasks: list[Task]
     trials: int
+    left_out: frozenset[str] = frozenset()  # were passed over, as they fit no run's context
 
     @cached_property
     def keys(self) -> list[Key]:
         return [(task.id, trial) for trial in range(self.trials) for task in self.tasks]
 
 
-def choose_tasks(catalogue: Sequence[Task], options: RunOptions) -> list[Task]:
+def choose_tasks(catalogue: Sequence[Task], options: RunOptions, left_out: Container[str] = ()) -> list[Task]:
     """A seeded shuffle. Any start of it is a random sample, and a larger limit extends a smaller one.
 
     A trap and its twin are next to each other.
@@ -38,7 +37,7 @@ def choose_tasks(catalogue: Sequence[Task], options: RunOptions) -> list[Task]:
     known = {task.id: task for task in catalogue}
     if unknown := [task for task in options.tasks or () if task not in known]:
         raise BadInput(f"{options.domain or options.suite} has no task '{unknown[0]}'. {choices(unknown[0], known, 8)}")
-    chosen = [known[task] for task in options.tasks or known]
+    chosen = [known[task] for task in options.tasks or known if task not in left_out]
     chosen.sort(key=lambda task: [digest([options.seed, name]) for name in (task.twin_of or task.id, f"{task.id} ")])
     return chosen[: options.limit]
 
@@ -60,9 +59,18 @@ def by_prefix(tasks: Sequence[Task], seed: int) -> list[Task]:
     return ordered
 
 
-def unfit(tasks: Sequence[Task], agent: Profile, context: int | None) -> set[str]:
-    """The hard tasks that would overflow this context. Any other task that overflows counts against the profile."""
-    room = (context or math.inf) - min(agent.agent.max_tokens, REPLY_TOKENS)
+async def choose_fitting(suite: Suite, options: RunOptions, room: float) -> tuple[list[Task], frozenset[str]]:
+    """The chosen tasks, and those that were passed over for their size. Others take their place under a limit."""
+    left_out = frozenset[str]()
+    while True:
+        chosen = choose_tasks(suite.catalogue, options, left_out)
+        if not (too_long := unfit(await suite.describe([task.id for task in chosen if task.is_hard]), room)):
+            return chosen, left_out
+        left_out |= too_long
+
+
+def unfit(tasks: Sequence[Task], room: float) -> set[str]:
+    """The hard tasks whose requests need more room. Any other task that overflows counts against the profile."""
     too_long = {task.twin_of or task.id for task in tasks if task.is_hard and (task.context_tokens or 0) > room}
     return {task.id for task in tasks if (task.twin_of or task.id) in too_long}
 

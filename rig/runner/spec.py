@@ -1,5 +1,6 @@
 """What one run is to be: its profiles and options, from the command line or from an earlier manifest."""
 
+import math
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from rig.suites.opening import open_suite, trace_suite
 from rig.system.files import validate
 from rig.system.places import named, user_path
 
+REPLY_TOKENS = 1024  # that must fit after a hard task's longest request
 MIN_SUITE_SECONDS = 10  # that a tool may take, however short the stall timeout
 
 
@@ -43,11 +45,11 @@ class RunSpec:
     def is_greedy(self) -> bool:
         return is_greedy(self.profiles)
 
-    @property
-    def context(self) -> int | None:
-        """The agent's, as far as it is known before a load."""
-        lock = read_lock(self.agent)
-        return self.agent.context or (lock.effective.context if lock else None)
+    def room(self, stored: Run | None) -> float:
+        """The most tokens that the agent's request may have. A server may reveal its context only once it is loaded."""
+        lock = stored.manifest.pins.agent if stored else read_lock(self.agent)
+        context = self.agent.context or (lock and lock.effective.context) or math.inf
+        return context - min(self.agent.agent.max_tokens, REPLY_TOKENS)
 
     def trials(self, suite: Suite) -> int:
         return self.options.trials or (1 if self.repeats else suite.default_trials)

@@ -10,7 +10,7 @@ from rig.profiles.locks import refuse_changed_pins
 from rig.runner.active_run import ActiveRun, Display
 from rig.runner.context import RunContext
 from rig.runner.folders import occupying
-from rig.runner.order import TaskPlan, by_prefix, choose_tasks
+from rig.runner.order import TaskPlan, by_prefix, choose_fitting
 from rig.runner.scheduler import Job, Scheduler
 from rig.runner.study_spec import StudySpec
 from rig.runner.worker import LocalWorker, Worker, WorkerLost
@@ -140,7 +140,7 @@ async def opened(home: Path, runs: Sequence[ActiveRun], wait: bool, is_sequentia
 async def _plan(suite: Suite, runs: Sequence[ActiveRun], is_sequential: bool) -> TaskPlan:
     """What the options ask for, after all that the runs had planned before."""
     options = runs[0].spec.options
-    chosen = choose_tasks(suite.catalogue, options)
+    chosen, left_out = await choose_fitting(suite, options, max(run.spec.room(run.stored) for run in runs))
     task_ids = [task.id for task in (chosen if is_sequential else by_prefix(chosen, options.seed))]
     trials = max(run.spec.trials(suite) for run in runs)
     trials = max(min(trials, run.spec.most_trials or trials) for run in runs)
@@ -158,5 +158,5 @@ async def _plan(suite: Suite, runs: Sequence[ActiveRun], is_sequential: bool) ->
                 " new run with `rig run --fresh`."
             )
         refuse_changed_pins(pinned.identity(), suite.benchmark.identity())
-        task_ids, trials = list(dict.fromkeys([*stored.tasks, *task_ids, *stored.left_out])), max(trials, stored.trials)
-    return TaskPlan(suite, await suite.describe(task_ids), trials)
+        task_ids, trials = list(dict.fromkeys([*stored.tasks, *task_ids])), max(trials, stored.trials)
+    return TaskPlan(suite, await suite.describe(task_ids), trials, left_out)

@@ -246,5 +246,6 @@ def resumed_study(reference: str, typed: Json, weights: str | None, checked: boo
 def _adds_episodes(spec: RunSpec, run: Run, peers: Sequence[Run]) -> bool:
     """The options can, and so can a run on the same benchmark that was extended by itself."""
     trials = max(spec.options.trials or 1, *(peer.trials for peer in peers))
-    wanted = {task.id for task in choose_tasks(run.manifest.catalogue, spec.options)}.union(*(p.tasks for p in peers))
+    chosen = choose_tasks(run.manifest.catalogue, spec.options, set.intersection(*(set(p.left_out) for p in peers)))
+    wanted = {task.id for task in chosen}.union(*(peer.tasks for peer in peers))
     return min(trials, spec.most_trials or trials) > run.trials or not wanted <= {*run.tasks, *run.left_out}

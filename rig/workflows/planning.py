@@ -13,7 +13,7 @@ from rig.profiles.locks import changes, read_lock
 from rig.runner.active_run import ActiveRun, Display
 from rig.runner.folders import new_folder
 from rig.runner.history import earlier_runs
-from rig.runner.order import choose_tasks, unfit
+from rig.runner.order import choose_fitting, choose_tasks, unfit
 from rig.runner.spec import RunSpec, with_typed
 from rig.runner.study import opened
 from rig.runner.study_spec import DECIDING_TRIALS, StudySpec
@@ -86,10 +86,9 @@ async def _episodes(
     spec: RunSpec, suite: Suite, run: Run | None, peers: Sequence[Run], until_decided: bool
 ) -> dict[Key, Task]:
     """Those that the options ask for, and those that the benchmark's runs were given since."""
-    tasks = {task.id: task for task in choose_tasks(suite.catalogue, spec.options)}
-    tasks = {name: task for peer in peers for name, task in peer.tasks.items()} | tasks
-    hard = await suite.describe([name for name in tasks if tasks[name].is_hard])
-    left_out = unfit(hard, spec.agent, (run and run.manifest.pins.agent.effective.context) or spec.context)
+    chosen, _ = await choose_fitting(suite, spec.options, spec.room(run))
+    tasks = {name: task for peer in peers for name, task in peer.tasks.items()} | {task.id: task for task in chosen}
+    left_out = unfit(list(tasks.values()), spec.room(run))
     trials = max([spec.trials(suite), *(peer.trials for peer in peers)])
     most = 1 if until_decided and spec.repeats else spec.most_trials or trials
     return {(name, trial): tasks[name] for trial in range(min(trials, most)) for name in tasks if name not in left_out}
@@ -169,15 +168,16 @@ def plan_from(runs: Sequence[Run], typed: Json, until_decided: bool) -> list[Par
         )
         if not (basis := basis_of([run], source, run.manifest.machine)):
             raise BadInput(f"{run.path} has no timed episode that was played to its end. Name another run.")
-        chosen = choose_tasks(run.manifest.catalogue, options.model_copy(update={"domain": run.pins.benchmark.domain}))
+        chosen = choose_tasks(
+            run.manifest.catalogue, options.model_copy(update={"domain": run.pins.benchmark.domain}), run.left_out
+        )
         # A run that named no number of trials played its suite's.
         is_default = ran.suite and not (ran.trials or typed.get("trials") or until_decided)
         parts.append(
             Part(
                 run.profile.name,
                 basis,
-                [task for task in chosen if task.id not in run.left_out]
-                * (run.trials if is_default else options.trials or 1),
+                chosen * (run.trials if is_default else options.trials or 1),
                 (),
                 run.pins.concurrency,
                 is_greedy(run.manifest.profiles),

@@ -57,7 +57,8 @@ def attach(rig, tiny):
 
 def test_episodes_that_fill_a_shared_kv_cache_take_turns(rig, attach, tiny_model):
     attach(["--model", tiny_model, "--ctx-size", 4096, "--parallel", 4, "--kv-unified"], "pool")
-    result = rig("run", "--profile", "pool", *SUITE, "--limit", "4", "--concurrency", "4", "--out", "runs/a")
+    tasks = "read_by_id,last_week,page_count,member_phone"  # each fits alone
+    result = rig("run", "--profile", "pool", *SUITE, "--tasks", tasks, "--concurrency", "4", "--out", "runs/a")
     assert (result.status, result.outcomes) == (0, ["failed"] * 4), result.err
     assert "crowded" in {event["call"].get("fault", {}).get("kind") for event in rig.journal(event="called")}
 

@@ -82,7 +82,7 @@ def test_each_trial_plays_its_own_draw_and_is_rescored_under_it(rig):
     }
     events = map(json.loads, (rig.folder / "runs/a/journal.jsonl").read_text().splitlines())
     drawn = {f"Refund orders {', '.join(event['drawn']['orders'])}." for event in events if event.get("drawn")}
-    assert len(drawn) == 2
+    assert len(drawn) == 4
     assert drawn == set(openings) - {"Refund Okafor's helmet."}
     assert rig("rescore", "runs/a", "--json").json["changes"] == []
 

@@ -135,6 +135,8 @@ def test_hard_tasks_that_do_not_fit_are_left_out_and_named(rig, is_declared):
     assert "door2, door2.twin" in " ".join(
         rig("compare", "a", rig(*RUN, "--profile", "model").json["run"], "--json").json["notes"]
     )
+    sampled = rig(*RUN, "--profile", "model", "--limit", "4", "--seed", "3").json  # door2 would come first
+    assert (sampled["passed"], len(sampled["left_out_tasks"])) == (4, 2)
     assert "None of these tasks fits" in rig(*RUN, "--profile", "model", "--tasks", "door2").error(2)
 
 
