@@ -11,7 +11,7 @@ from typing import Any
 import psutil
 from pydantic_core import from_json
 
-from rig.schema.chat import Message, Request
+from rig.schema.chat import Message, Request, Role
 from rig.schema.episode import EpisodeOver, Outcome
 from rig.schema.errors import BadInput, RigError, choices
 from rig.schema.profile import RunOptions
@@ -31,6 +31,14 @@ def _explained(error: str) -> str:
     if mismatch := re.match(r"ValueError: Tool call:.*?name: (\w+)", error, re.DOTALL):
         return f"replaying {mismatch[1]} gave another result than the stored one, which this tau2 cannot grade"
     return f"tau2 raised {' '.join(error.split())[:500]}"
+
+
+def _whole_request(change: Json, asked: dict[Role, Request]) -> Request:
+    """The worker sends only what differs from the role's last request."""
+    role = change["role"]
+    last = asked.get(role) or Request(role, [])
+    asked[role] = Request(role, last.messages[: change["kept"]] + change["messages"], change.get("tools", last.tools))
+    return asked[role]
 
 
 class Worker:
@@ -82,6 +90,7 @@ class Worker:
         except EpisodeOver:  # the worker was dying, or no longer forks, through no fault of this job's
             await self.stop()
             fork, reader, writer = await self._fork()
+        asked: dict[Role, Request] = {}
         try:
             writer.write(json.dumps(job).encode() + b"\n")
             while True:
@@ -93,7 +102,7 @@ class Worker:
                 if "error" in message:
                     raise EpisodeOver(Outcome.GRADER_ERROR, _explained(message["error"]))
                 assert ask
-                reply = await ask(Request(**message["ask"]))
+                reply = await ask(_whole_request(message["ask"], asked))
                 writer.write(reply.model_dump_json(exclude={"reasoning"}).encode() + b"\n")
         finally:
             writer.close()

@@ -18,6 +18,7 @@ class Channel:
     def __init__(self, descriptor: int) -> None:
         self._file = socket.socket(fileno=descriptor).makefile("rwb")
         self.news: Callable[[], list[Any]] = list  # messages that rig has not seen yet
+        self._asked: dict[str, tuple[list[Any], Any]] = {}
 
     def send(self, message: dict[str, Any]) -> None:
         try:
@@ -33,6 +34,14 @@ class Channel:
         except (OSError, ValueError):
             os._exit(0)  # rig has ended the episode
 
+    def ask(self, role: str, messages: list[Any], tools: Any) -> Any:
+        """Sends only what differs from the role's last request, which is most often the start of this one."""
+        earlier, earlier_tools = self._asked.get(role, ([], None))
+        self._asked[role] = messages, tools
+        kept = len(earlier) if messages[: len(earlier)] == earlier else 0
+        changed = {} if tools == earlier_tools else {"tools": tools}
+        return self.exchange({"ask": {"role": role, "kept": kept, "messages": messages[kept:], **changed}})
+
 
 channel: Channel
 
@@ -46,7 +55,7 @@ def connect(descriptor: int) -> Channel:
 def _completion(model: str, messages: list[Any], tools: Any = None, **_: Any) -> Any:
     """Stands in for litellm's. The model's name carries the role; tau2 names the judge's itself."""
     role = model if model in ("agent", "user") else "judge"
-    reply = channel.exchange({"ask": {"role": role, "messages": [_as_sent(each) for each in messages], "tools": tools}})
+    reply = channel.ask(role, [_as_sent(each) for each in messages], tools)
     calls = [
         SimpleNamespace(id=call["id"], function=SimpleNamespace(name=call["name"], arguments=call["arguments"]))
         for call in reply["tool_calls"]
