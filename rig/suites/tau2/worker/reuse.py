@@ -6,27 +6,32 @@ import os
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-# Grading builds an environment for the episode, one for the reference solution, and in v1.0.1 one to list tools.
-STOCK = 3
 # Domains with large databases, which only their writing tools change.
 HASHED_BY_WRITES = ("airline", "retail")
 
 
 def remember_tool_schemas() -> None:
+    from tau2.environment import toolkit
     from tau2.environment.tool import Tool
 
-    parse, schema = Tool.parse_data, Tool.openai_schema.fget
-    parsed: dict[Any, Any] = {}
+    as_tool, schema = toolkit.as_tool, Tool.openai_schema.fget
+    unbound: dict[Any, Any] = {}
     schemas: dict[Any, Any] = {}
 
-    def parse_once(signature: Any, docstring: str | None, predefined: dict[str, Any]) -> Any:
-        key = (str(signature), docstring, tuple(predefined))
-        if key not in parsed:
-            parsed[key] = parse(signature, docstring, predefined)
-        return parsed[key]
+    def bound(tool: Any, method: Any) -> Any:
+        tool = tool.model_copy()
+        tool._func = method
+        return tool
+
+    def parse_once(method: Any) -> Any:
+        key = (getattr(method, "__func__", method), method.__doc__)
+        if key not in unbound:
+            unbound[key] = bound(as_tool(method), None)  # or it would keep its environment's database alive
+        return bound(unbound[key], method)
 
     def schema_once(tool: Any) -> Any:
         key = (tool.name, tool._get_description(), tool.params)
@@ -34,14 +39,19 @@ def remember_tool_schemas() -> None:
             schemas[key] = schema(tool)
         return schemas[key]
 
-    Tool.parse_data = staticmethod(parse_once)
-    Tool.openai_schema = property(schema_once)
+    toolkit.as_tool = parse_once
+    Tool.openai_schema = cached_property(schema_once)
+    Tool.openai_schema.__set_name__(Tool, "openai_schema")
 
 
 def stock_databases(build_environment: Callable[[], Any]) -> None:
     """Load untouched copies of the databases that an environment reads. Each fork takes its own."""
     from tau2.environment.db import DB
+    from tau2.evaluator import evaluator
 
+    # Grading builds an environment for the episode, one for the reference solution, and in v1.0.1 one to list tools.
+    # A copy too many slows every fork, and one too few is loaded when it is needed.
+    needed = 3 if hasattr(evaluator, "get_tool_types") else 2
     load = DB.load.__func__
     stock: dict[Any, list[Any]] = defaultdict(list)
     taken: list[Any] = []  # never freed, since freeing a database in a fork would copy all its pages
@@ -55,7 +65,7 @@ def stock_databases(build_environment: Callable[[], Any]) -> None:
     build_environment()
     taken.clear()
     for (kind, path), copies in stock.items():
-        copies.extend(load(kind, path) for _ in range(STOCK))
+        copies.extend(load(kind, path) for _ in range(needed))
 
 
 class StateHashes:
