@@ -1,5 +1,6 @@
 """The commands. Each module parses, calls and prints, and imports what is heavy only when it runs."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -68,6 +69,7 @@ def main() -> None:
     from rig.cli.output import complain, log_to_stderr, open_streams
 
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle threads spin, on cores that the server wants
+    gc.set_threshold(20_000)  # at the default of 700, most collections find nothing
     open_streams()
     log_to_stderr()
     try:

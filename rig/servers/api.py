@@ -75,22 +75,22 @@ class Api:
         self._redactor = Redactor(key) if key else None
         # How to reach one model's own pages, behind a server that loads its models on demand.
         self._prefix, self._selector = "", dict[str, str]()
-        transport, self.proxy_variable = _transport(url)
+        self._transport, self.proxy_variable = _transport(url)
         self.http = httpx.AsyncClient(
             base_url=url.removesuffix("/v1"),
             headers={"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {}),
             timeout=httpx.Timeout(None, connect=ASK_SECONDS),
-            transport=transport,
+            transport=self._transport,
         )
 
     async def chat(self, body: Json, engine: str | None) -> httpx.Response:
-        """The response, open and unread. The request is built here, as the client's merging of settings is slow."""
+        """The response, open and unread. It skips the client, whose merging of settings and cookies is slow."""
         headers = self.http.headers.copy()
         if engine == "llama.cpp":  # it says keep-alive and then hangs up, which could lose the next request
             headers["Connection"] = "close"
-        return await self.http.send(
-            httpx.Request("POST", self._chat, headers=headers, content=to_json(body)), stream=True
-        )
+        timeout = {"timeout": self.http.timeout.as_dict()}
+        request = httpx.Request("POST", self._chat, headers=headers, content=to_json(body), extensions=timeout)
+        return await self._transport.handle_async_request(request)
 
     def redacted(self, text: str) -> str:
         """Servers quote a key that they reject."""

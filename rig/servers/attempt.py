@@ -179,9 +179,9 @@ class Attempt:
 
     def _why_it_ended(self, cap: int | None) -> str:
         """By the counts first: vLLM and Ollama say `tool_calls` of any reply with a call, even one that they cut."""
-        said, meter, context = self.stream.finish_reason, self.stream.meter(), self._server.context
-        tokens = meter.completion_tokens or 0
-        fills_context = tokens and context and 0 <= context - (meter.prompt_tokens or 0) - tokens <= 1
+        said, context = self.stream.finish_reason, self._server.context
+        prompt, _, tokens = (count or 0 for count in self.stream.counts())
+        fills_context = tokens and context and 0 <= context - prompt - tokens <= 1
         at_cap = cap and (tokens == cap if said == "stop" else tokens >= cap)
         return "length" if said != "rig_cap" and (at_cap or fills_context) else said or "stop"
 

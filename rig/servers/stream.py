@@ -15,6 +15,7 @@ _MOST_TOKENS_A_CHUNK = 8
 _LEAST_SECONDS_A_CHUNK = 0.0002  # or they came through a buffer, all at once
 _STEADY_SECONDS = 0.5  # single tokens that keep coming for so long are no buffer being emptied
 _LENGTH = dict.fromkeys(["max_tokens", "model_length", "model_context_window_exceeded"], "length")
+_NOT_REPORTED = Usage(), Timings(), Metrics()
 
 
 @dataclass
@@ -56,7 +57,7 @@ class Stream:
         self._content: list[str] = []
         self._reasoning: list[str] = []
         self._calls: list[_Call] = []
-        self._usage, self._timings, self._metrics = Usage(), Timings(), Metrics()
+        self._usage, self._timings, self._metrics = _NOT_REPORTED
         self._first = self._last = self._thought_until = self.began
         self._tokens_until_answer: int | None = None
         self._prompt_progress: object = None
@@ -164,7 +165,8 @@ class Stream:
             finish_reason=self.finish_reason,
         )
 
-    def meter(self, omits_zero_cached: bool = False) -> CallMetrics:
+    def counts(self, omits_zero_cached: bool = False) -> tuple[int | None, int | None, int | None]:
+        """The tokens of the prompt, those of them that were cached, and those of the reply."""
         usage, timings = self._usage, self._timings
         cached = _first((usage.prompt_tokens_details or Details()).cached_tokens, timings.cache_n)
         if cached is None and omits_zero_cached and usage.prompt_tokens:
@@ -176,6 +178,10 @@ class Stream:
         )
         if prompt is not None and cached and (cached > prompt or prompt + cached == timed_prompt):
             prompt += cached  # this server counts only the tokens that it processed
+        return prompt, cached, completion
+
+    def meter(self, omits_zero_cached: bool = False) -> CallMetrics:
+        timings, (prompt, cached, completion) = self._timings, self.counts(omits_zero_cached)
         reasoning, counted_by = self._reasoning_tokens()
         first_token = self._first - self.began if self.pieces else None
         # Without the cached count, a prefill rate would count tokens that were never processed.

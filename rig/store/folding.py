@@ -97,16 +97,19 @@ def _until(episode: Episode, at: float) -> tuple[Span, ...]:
     return (*episode.spans[:-1], episode.spans[-1]._replace(end=at)) if episode.spans else ()
 
 
+def _last_prompt(episode: Episode, role: Role) -> int | None:
+    calls = (step for step in reversed(episode.steps) if isinstance(step, Call))
+    return next((call.meter.prompt_tokens for call in calls if call.role == role and not call.fault), None)
+
+
 def _stepped(episode: Episode, events: Sequence[Progress]) -> Episode:
     called = [event for event in events if isinstance(event, ModelCallEvent)]
-    prompts = {
-        step.role: step.meter.prompt_tokens for step in episode.steps if isinstance(step, Call) and not step.fault
-    }
+    prompts = {role: _last_prompt(episode, role) for role in {event.call.role for event in called}}
     added: dict[Role, list[UsageTotals]] = defaultdict(list)
     charged = episode.charged_seconds
     for event in called:
         call, charged = event.call, charged + event.charged_seconds
-        added[call.role].append(UsageTotals.of(call, prompts.get(call.role)))
+        added[call.role].append(UsageTotals.of(call, prompts[call.role]))
         prompts |= {} if call.fault else {call.role: call.meter.prompt_tokens}
     return replace(
         episode,
