@@ -15,6 +15,7 @@ from collections import Counter
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
+from pathlib import Path
 from statistics import median
 
 from rig.profiles.loading import load_profile
@@ -27,7 +28,7 @@ from rig.servers.pool import ServerPool
 from tests.support import recordings
 from tests.support.cluster import Cluster
 from tests.support.tiny_model import write_tiny_model
-from tests.support.user import User
+from tests.support.user import ROOT, User
 
 PLAYED = {
     "airline": "airline-sonnet45-aide.json.gz",
@@ -117,14 +118,25 @@ def contents(requests):
 
 
 def side_by_side(user, options, part):
-    file = PLAYED[part]
-    play_rig(user, options.source, file)  # warms the caches
-    theirs, ours = play_tau2(user, options.tau2, file), play_rig(user, options.source, file)
+    """Copies of rig take turns, so that other load affects them alike. The median run of each counts."""
+    file, roots = PLAYED[part], {"rig": ROOT} | {str(root): root.resolve() for root in options.against}
+    played = {name: [] for name in roots}
+    for _ in range(1 + options.repeats):
+        for place, (name, root) in enumerate(roots.items()):
+            folder = user.folder / f"copy-{place}"  # an older rig cannot read a newer one's pins
+            folder.mkdir(exist_ok=True)
+            with closing(User(folder)) as own:
+                own.env["PYTHONPATH"] = str(root)
+                played[name].append(play_rig(own, options.source, file))
+    # The first run warms the caches.
+    played = {name: sorted(runs[1:], key=lambda run: run[0].cpu) for name, runs in played.items()}
+    theirs, ours = play_tau2(user, options.tau2, file), played["rig"][options.repeats // 2]
     print(f"{part}: {len(ours[2])} episodes")
-    for name, (cost, requests, _) in (("tau2", theirs), ("rig", ours)):
+    for name, runs in {"tau2": [theirs], **played}.items():
+        cost, requests, _ = runs[len(runs) // 2]
         print(
-            f"  {name:4}  CPU {cost.cpu:5.1f} s  wall {cost.wall:5.1f} s  {len(requests)} calls  idle"
-            f" {idle_milliseconds(requests):.1f} ms"
+            f"  {name:4}  CPU {cost.cpu:5.1f} s ({runs[0][0].cpu:.1f} to {runs[-1][0].cpu:.1f})"
+            f"  wall {cost.wall:5.1f} s  {len(requests)} calls  idle {idle_milliseconds(requests):.1f} ms"
         )
     same_rewards = sum(theirs[2].get(task) == reward for task, reward in ours[2].items())
     same_requests = (contents(theirs[1]) & contents(ours[1])).total()
@@ -223,8 +235,15 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--tau2", required=True, help="the tau2 command to measure against")
     parser.add_argument("--source", default="tau2-1.0.1", help="the tau2 source that rig plays")
+    parser.add_argument("--repeats", type=int, default=3, choices=range(1, 100), metavar="N", help="runs of each rig")
+    parser.add_argument(
+        "--against", type=Path, action="append", default=[], help="another checkout of rig, to measure beside this one"
+    )
     parser.add_argument("parts", nargs="*", default=[*PLAYED, *others], help=", ".join([*PLAYED, *others]))
     options = parser.parse_args()
+    for root in options.against:  # or Python would find the installed rig, and measure that twice
+        if not (root / "rig/__main__.py").is_file():
+            parser.error(f"{root} is not a checkout of rig")
     for part in options.parts:
         with tempfile.TemporaryDirectory() as folder, closing(User(folder)) as user:
             others[part](user, options) if part in others else side_by_side(user, options, part)
