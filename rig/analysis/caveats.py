@@ -35,6 +35,8 @@ def caveats(run: Run, score: Score, total: UsageTotals, usages: Sequence[Usage])
             f"{score.scored} of {score.planned} episodes are scored, a random sample of the plan. "
             f"Continue with: rig resume {run.path}"
         )
+    if run.left_out:
+        yield left_out_note(run.left_out)
     if unjudged := unjudged_tasks(run):
         yield (
             f"The score is an upper bound: {plural(unjudged, 'task')} had assertions that went unjudged. --judge P"
@@ -50,7 +52,7 @@ def caveats(run: Run, score: Score, total: UsageTotals, usages: Sequence[Usage])
             f"{plural(len(errors), 'episode')} ended in an error that was not the agent's fault, the first because"
             f" {errors[0].detail[:300]}"
         )
-    repeats, later = repeated_trials(run.episodes.values())
+    repeats, later = repeated_trials(each for each in run.episodes.values() if not run.tasks[each.task].varies)
     if repeats > later / 2:
         yield (
             f"{repeats} of {plural(later, 'later trial')} repeated an earlier one word for word, so more trials add "
@@ -88,6 +90,10 @@ def caveats(run: Run, score: Score, total: UsageTotals, usages: Sequence[Usage])
     yield from dict.fromkeys(text for start in run.starts if start.preflight for text in start.preflight.warnings)
     if run.profile.note:
         yield run.profile.note
+
+
+def left_out_note(tasks: Sequence[str]) -> str:
+    return f"{plural(len(tasks), 'hard task')} would not fit the context, and went unplayed: {', '.join(tasks)}."
 
 
 def _damage(run: Run) -> Iterator[str]:

@@ -13,7 +13,7 @@ from rig.profiles.locks import changes, read_lock
 from rig.runner.active_run import ActiveRun, Display
 from rig.runner.folders import new_folder
 from rig.runner.history import earlier_runs
-from rig.runner.order import choose_tasks
+from rig.runner.order import choose_fitting, choose_tasks, unfit
 from rig.runner.spec import RunSpec, with_typed
 from rig.runner.study import opened
 from rig.runner.study_spec import DECIDING_TRIALS, StudySpec
@@ -33,7 +33,7 @@ from rig.workflows.forecasts import PROBE_EPISODES, basis_of, from_history, from
 
 log = logging.getLogger(__name__)
 PROBE_SECONDS = 600  # after which a probe starts no further episode
-_CHANGE_AN_EPISODE = ("concurrency", "max_steps", "task_timeout", "user", "judge", "retrieval", "split")
+_CHANGE_AN_EPISODE = ("concurrency", "max_steps", "task_timeout", "user", "judge", "retrieval", "split", "pad_tools")
 
 
 def _from_locks(spec: RunSpec, suite: Suite, box: Machine) -> Basis | None:
@@ -54,8 +54,8 @@ def _from_locks(spec: RunSpec, suite: Suite, box: Machine) -> Basis | None:
 
 async def plan_study(
     study: StudySpec, begun: Mapping[Member, Run], display: Display, wait: bool
-) -> tuple[list[Part], dict[Member, int]]:
-    """What is left to play after the runs that have `begun`, and how many episodes each run has in the whole plan."""
+) -> tuple[list[Part], dict[Member, list[Task]]]:
+    """What is left to play after the runs that have `begun`, and the task of each episode in the whole plan."""
     parts, planned, needed = [], {}, study.stored(begun).needed(study.task_timeout)
     for name in study.rules.profiles:
         specs = {member: spec for member, spec in study.specs.items() if member.profile == name}
@@ -64,17 +64,17 @@ async def plan_study(
             run = begun.get(member)
             async with spec.open_suite(cache("logs") / "worker.log") as suite:
                 peers = [each for other, each in begun.items() if other.benchmark == member.benchmark]
-                episodes = _episodes(spec, suite, peers, study.rules.until_decided)
+                episodes = await _episodes(spec, suite, run, peers, study.rules.until_decided)
                 basis = _from_locks(spec, suite, ServerPool().machine(spec.agent))
             played = [key for key, each in run.episodes.items() if not has_work(each, spec.task_timeout)] if run else []
-            done[member], planned[member] = [task for task, _ in played], len(episodes)
+            done[member], planned[member] = [run.tasks[task] for task, _ in played if run], [*episodes.values()]
             for key in played:
                 episodes.pop(key, None)
             to_come[member] = list(episodes.values()) if member in needed else []
             if basis := basis or (basis_of([run], run.path, run.manifest.machine) if run else None):
                 bases[member] = basis if to_come[member] else replace(basis, load_seconds=None)
         unknown = {member: spec for member, spec in specs.items() if to_come[member] and member not in bases}
-        bases |= await _measure(unknown, display, wait)
+        bases |= await _measure(unknown, display, wait, study.is_sequential)
         for member in filter(bases.__contains__, specs):
             options, greedy = specs[member].options, is_greedy(specs[member].profiles)
             how = options.concurrency, greedy, options.benchmark, options.stage
@@ -82,17 +82,22 @@ async def plan_study(
     return parts, planned
 
 
-def _episodes(spec: RunSpec, suite: Suite, peers: Sequence[Run], until_decided: bool) -> dict[Key, Task]:
+async def _episodes(
+    spec: RunSpec, suite: Suite, run: Run | None, peers: Sequence[Run], until_decided: bool
+) -> dict[Key, Task]:
     """Those that the options ask for, and those that the benchmark's runs were given since."""
-    tasks = {task.id: task for task in choose_tasks(suite.catalogue, spec.options)}
-    tasks = {name: task for peer in peers for name, task in peer.tasks.items()} | tasks
-    trials = max([spec.options.trials or suite.default_trials, *(peer.trials for peer in peers)])
-    most = 1 if until_decided and is_greedy(spec.profiles) else spec.most_trials or trials
-    return {(name, trial): task for trial in range(min(trials, most)) for name, task in tasks.items()}
+    chosen, _ = await choose_fitting(suite, spec.options, spec.room(run))
+    tasks = {name: task for peer in peers for name, task in peer.tasks.items()} | {task.id: task for task in chosen}
+    left_out = unfit(list(tasks.values()), spec.room(run))
+    trials = max([spec.trials(suite), *(peer.trials for peer in peers)])
+    most = 1 if until_decided and spec.repeats else spec.most_trials or trials
+    return {(name, trial): tasks[name] for trial in range(min(trials, most)) for name in tasks if name not in left_out}
 
 
-async def _measure(specs: Mapping[Member, RunSpec], display: Display, wait: bool) -> dict[Member, Basis]:
-    """One profile on its benchmarks, which share one load."""
+async def _measure(
+    specs: Mapping[Member, RunSpec], display: Display, wait: bool, is_sequential: bool
+) -> dict[Member, Basis]:
+    """One profile on its benchmarks, which share one load. It plays in the order of the run that is to follow."""
     probes = {
         member: ActiveRun(
             spec, RunFolder(new_folder([member.profile], [member.benchmark], None, "probe")), display, True
@@ -103,7 +108,7 @@ async def _measure(specs: Mapping[Member, RunSpec], display: Display, wait: bool
         return {}
     try:
         async with (
-            opened(runs[0].folder.path, runs, wait),
+            opened(runs[0].folder.path, runs, wait, is_sequential),
             LocalWorker([run.context for run in runs]).open(wait) as worker,
         ):
             return {member: await _probe(probe, worker) for member, probe in probes.items()}
@@ -130,7 +135,7 @@ async def _probe(probe: ActiveRun, worker: LocalWorker) -> Basis:
         else "rig cannot verify an attached server's weights, so the run that follows plays these tasks again.",
     )
     for count in range(probe.concurrency, PROBE_EPISODES + probe.concurrency, probe.concurrency):
-        probe.extend(probe.plan.tasks[:count], 1)
+        probe.extend(probe.tasks[:count], 1)
         await together(play(each) for each in list(run.episodes.values()) if not each.outcome.is_scored)
         if time.monotonic() - began > PROBE_SECONDS:
             break
@@ -163,12 +168,16 @@ def plan_from(runs: Sequence[Run], typed: Json, until_decided: bool) -> list[Par
         )
         if not (basis := basis_of([run], source, run.manifest.machine)):
             raise BadInput(f"{run.path} has no timed episode that was played to its end. Name another run.")
-        chosen = choose_tasks(run.manifest.catalogue, options.model_copy(update={"domain": run.pins.benchmark.domain}))
+        chosen = choose_tasks(
+            run.manifest.catalogue, options.model_copy(update={"domain": run.pins.benchmark.domain}), run.left_out
+        )
+        # A run that named no number of trials played its suite's.
+        is_default = ran.suite and not (ran.trials or typed.get("trials") or until_decided)
         parts.append(
             Part(
                 run.profile.name,
                 basis,
-                chosen * (options.trials or 1),
+                chosen * (run.trials if is_default else options.trials or 1),
                 (),
                 run.pins.concurrency,
                 is_greedy(run.manifest.profiles),

@@ -2,8 +2,10 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 
 from rig.runner.order import trial_seed
+from rig.runner.replay import Diverged, rebuild_requests
 from rig.runner.spec import stored_options, with_typed
 from rig.schema.chat import Call, Reply, Request
 from rig.schema.episode import Episode, EpisodeOver, Outcome
@@ -11,7 +13,7 @@ from rig.schema.errors import BadInput
 from rig.schema.events import Ended, Event, Regraded
 from rig.schema.profile import RunOptions
 from rig.schema.record import Json
-from rig.schema.run import Run
+from rig.schema.run import DAMAGED, Run
 from rig.servers.model import STALL_SECONDS
 from rig.store.folder import RunFolder
 from rig.store.integrity import damaged_end
@@ -67,6 +69,11 @@ async def _regrading(folder: RunFolder, run: Run, played: Run, typed: Json) -> l
         if not known & run.tasks.keys():
             raise BadInput(f"{suite.benchmark.source} has none of this run's tasks. Name the tasks that it played.")
         tasks = await suite.describe([task for task in run.tasks if task in known])
+        own = played.pins.benchmark
+        if own.suite == "trace" and suite.benchmark.identity() != own.identity():
+            for episode in folder.conversations(played):  # one that has no grade, like a step limit, is scored too
+                if episode.steps and episode.detail != DAMAGED and not await lacks_a_step(suite, played, episode):
+                    await _refuse_if_unplayed(suite, played, episode, episode.task in known)
         gradable = (episode for episode in folder.conversations(played) if episode.is_gradable)
         episodes = counting("Grading", gradable, sum(episode.is_gradable for episode in played.episodes.values()))
 
@@ -82,6 +89,20 @@ async def _regrading(folder: RunFolder, run: Run, played: Run, typed: Json) -> l
         await together(grade_some(episodes) for _ in range(min(os.cpu_count() or 1, 16)))
     regraded = Regraded(at=now(), grader=suite.benchmark, judged=judged, tasks=tuple(tasks), verdicts=tuple(verdicts))
     return [*damaged, regraded]
+
+
+async def _refuse_if_unplayed(suite: Suite, run: Run, episode: Episode, is_known: bool) -> None:
+    """Checks may change. But a conversation is no answer to another prompt, other tools or other results."""
+    with suppress(Diverged):
+        if is_known:
+            await rebuild_requests(suite, run.manifest, episode)
+            return
+    how = "shows the agent something else than it saw" if is_known else "is gone"
+    raise BadInput(
+        f"In {suite.benchmark.source}, task '{episode.task}' {how}, so {run.path} keeps its grades. Only changed checks"
+        " can be re-scored. If the tasks were edited, name those that it played with --suite. If an upgrade of rig"
+        " changed them, start a new run."
+    )
 
 
 def _uses_judge(played: Run, typed: str | None) -> bool:

@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any
 
 from rig.schema.chat import Request
+from rig.schema.episode import IDLE_SCRIPT
 from rig.schema.record import Json
 from rig.suites.trace.endings import REPORT
 from rig.suites.trace.language import Turn
@@ -14,12 +15,12 @@ from rig.suites.trace.tools import ASK_USER, Tool
 
 Agent = Callable[[Request], Turn]
 
-IDLE = "do nothing"
 _LOOKUP = re.compile(
     r"(?:^|[_.-])(?:get|list|find|search|look_?up|read|check|show|view|query|fetch|describe|track|open|preview|inspect)",
     re.IGNORECASE,
 )
-_ID = re.compile(r"(?<![\w-])(?!\d{4}-\d\d-\d\d)(?:[A-Za-z][\w-]{0,80}\d[\w-]*|\d[\w-]{3,})")
+_NO_ID = r"\d{4}-\d\d-\d\d|\d+\.\d|(?:(?:19|20)\d\d|\d+(?:st|nd|rd|th))(?![\w-])"  # a date, amount, year or ordinal
+_ID = re.compile(rf"(?<![\w-])(?!{_NO_ID})(?:[A-Za-z][\w-]{{0,80}}\d[\w-]*|\d[\w-]{{3,}})")
 _NAME = re.compile(r"(?<=[a-z,] )[A-Z][a-z]+(?: [A-Z][a-z]+)*")
 _PLACEHOLDERS = {"integer": 1, "number": 1, "boolean": True, "object": {}}
 _ROUNDS = 2
@@ -108,7 +109,7 @@ def _argument(schema: Any, value: str) -> Any:
 
 
 AGENTS: dict[str, Callable[[TraceTask], Agent]] = {
-    IDLE: lambda _: lambda _: "Okay.",
+    IDLE_SCRIPT: lambda _: lambda _: "Okay.",
     "paste and ask": lambda task: _Script(task, "ask"),
     "paste and report a problem": lambda task: _Script(task, "not_done"),
     "always report success": lambda task: _Script(task, "done"),

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from rig.schema.chat import Message
-from rig.schema.episode import EpisodeOver, Grade, Task
+from rig.schema.episode import IDLE_SCRIPT, EpisodeOver, Grade, Task
 from rig.schema.pins import Benchmark
 from rig.schema.record import Json, digest
 from rig.suites.base import Ask, Note
 from rig.suites.trace import grading, playing
 from rig.suites.trace.examples import play_scripted, play_turns
 from rig.suites.trace.loading import TaskSet
-from rig.suites.trace.scripted import IDLE
 from rig.suites.trace.sizes import context_needed
 from rig.suites.trace.task import TraceTask, agent_message
 from rig.suites.trace.template import Template
@@ -20,9 +19,10 @@ _DESCRIBED_SEEDS = range(3)  # fixed, so that a task is described alike in every
 
 
 class TraceSuite:
-    def __init__(self, loaded: TaskSet) -> None:
+    def __init__(self, loaded: TaskSet, pad_tools: int | None = None) -> None:
         self._tasks, self.default_trials = loaded.tasks, loaded.trials
-        self._problem = lru_cache(maxsize=32)(lambda task_id, seed: loaded.tasks[task_id].draw(seed))
+        self._problem = lru_cache(maxsize=32)(lambda task_id, seed: loaded.tasks[task_id].for_trial(seed))
+        self._descriptions: dict[str, Task] = {}
         # By id, so that a seed picks the same tasks however they are spread over files.
         self.catalogue: Sequence[Task] = [_listing(loaded.tasks[task_id]) for task_id in sorted(loaded.tasks)]
         engine = f"rig trace grader {grading.VERSION}"
@@ -30,13 +30,16 @@ class TraceSuite:
             suite="trace",
             domain=loaded.name,
             source=loaded.source,
+            pad_tools=pad_tools,
             engine=engine,
             engine_hash=digest(engine),
             data_hash=digest(sorted(task.fingerprint() for task in loaded.tasks.values())),
         )
 
     async def describe(self, task_ids: Sequence[str]) -> list[Task]:
-        return [await _described(self._tasks[task_id]) for task_id in task_ids]
+        for task_id in set(task_ids) - self._descriptions.keys():
+            self._descriptions[task_id] = await _described(self._tasks[task_id])
+        return [self._descriptions[task_id] for task_id in task_ids]
 
     def drawn(self, task_id: str, seed: int) -> Json:
         try:
@@ -59,23 +62,25 @@ def _listing(template: Template) -> Task:
         actions=min(calls, default=None),
         groups=template.groups,
         twin_of=template.twin_of,
-        varies=bool(template.variables),
+        varies=template.varies,
         prefix=template.prefix,
     )
 
 
 async def _described(template: Template) -> Task:
+    """Only a hard task is measured, as no other is left out for its size."""
+    task = _listing(template)
     try:
-        problems = [template.draw(seed) for seed in (_DESCRIBED_SEEDS if template.variables else [0])]
+        problems = [template.draw(seed) for seed in (_DESCRIBED_SEEDS if task.is_hard and task.varies else [0])]
     except EpisodeOver:
-        return _listing(template)  # the rest stays unknown, and playing the task will show the fault
+        return task  # the rest stays unknown, and playing the task will show the fault
     scripted = await play_scripted(problems[0])
     found = {
-        "passes_idle": scripted[IDLE],
+        "passes_idle": scripted[IDLE_SCRIPT],
         "scripted_passes": tuple(name for name, passed in scripted.items() if passed),
-        "context_tokens": await _context_tokens(problems),
+        "context_tokens": await _context_tokens(problems) if task.is_hard else None,
     }
-    return _listing(template).model_copy(update=found)
+    return task.model_copy(update=found)
 
 
 async def _context_tokens(problems: Sequence[TraceTask]) -> int:
