@@ -38,9 +38,15 @@ class Telemetry:
 
     def usage(self, episodes: Sequence[Episode]) -> Usage:
         """Over the time in which any of these episodes was being played."""
+        counts = [episode.total.completion.total for episode in episodes if episode.role_totals]
+        spans = [(span.node, span.start, span.end) for episode in episodes for span in episode.spans]
+        return self.during(spans, None if None in counts else sum(filter(None, counts)))
+
+    def during(self, spans: Iterable[tuple[str | None, float, float]], tokens: int | None = None) -> Usage:
+        """Each span is a node, a start and an end."""
         seen: list[Sample] = []
         joules = covered = seconds = 0.0
-        for node, start, end in _merged(episodes):
+        for node, start, end in _merged(spans):
             times = self._times.get(node, [])
             around = self._samples[node][max(bisect_right(times, start) - 1, 0) : bisect_left(times, end) + 1]
             seen += [sample for sample in around if start - 2 * SAMPLE_SECONDS <= sample.at <= end + 2 * SAMPLE_SECONDS]
@@ -51,8 +57,6 @@ class Telemetry:
                     joules, covered = joules + watts * overlap, covered + overlap
         power = joules / covered if covered and covered >= MIN_COVERAGE * seconds else None
         energy = None if power is None else power * seconds
-        counts = [episode.total.completion.total for episode in episodes if episode.role_totals]
-        tokens = None if None in counts else sum(filter(None, counts))
         cpu = [sample.cpu_percent for sample in seen if sample.cpu_percent is not None]
         return Usage(
             energy_wh=None if energy is None else energy / 3600,
@@ -77,10 +81,9 @@ def gpu_memory(sample: Sample) -> float | None:
     return total([None if gpu.memory_bytes is None else gpu.memory_bytes + (gpu.gtt_bytes or 0) for gpu in sample.gpus])
 
 
-def _merged(episodes: Iterable[Episode]) -> list[tuple[str | None, float, float]]:
+def _merged(spans: Iterable[tuple[str | None, float, float]]) -> list[tuple[str | None, float, float]]:
     """Episodes played at once must not count the same second twice."""
     merged: list[tuple[str | None, float, float]] = []
-    spans = [(span.node, span.start, span.end) for episode in episodes for span in episode.spans]
     for node, start, end in sorted(spans, key=lambda span: (span[0] or "", span[1])):
         if merged and merged[-1][0] == node and start <= merged[-1][2]:
             merged[-1] = (node, merged[-1][1], max(end, merged[-1][2]))

@@ -15,6 +15,7 @@ COMMANDS = (
     "run",
     "resume",
     "plan",
+    "bench",
     "show",
     "ls",
     "compare",

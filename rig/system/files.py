@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from rig.schema.errors import BadInput, choices
-from rig.schema.record import Json, digest
+from rig.schema.record import Json, digest, flattened
 from rig.schema.units import size
 from rig.system.places import cache
 from rig.system.progress import Progress
@@ -51,6 +51,10 @@ def read_toml(path: Path) -> Json:
         raise BadInput(f"{path} is not valid TOML: {error}. {next(pasted, 'Text values need quotes')}.") from None
     except RecursionError:
         raise BadInput(f"{path} is nested too deeply to read.") from None
+
+
+def as_toml(table: Json) -> str:
+    return "".join(f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in flattened(table))
 
 
 def validate(model: type[Model], data: object, origin: object) -> Model:

@@ -1,6 +1,5 @@
 """A profile from a server's command line, or from a server that is running."""
 
-import json
 import re
 import shlex
 import shutil
@@ -12,7 +11,7 @@ from pathlib import Path
 from rig.hardware.discovery import find_gpus
 from rig.schema.errors import BadInput, RigError, choices
 from rig.schema.profile import Profile
-from rig.schema.record import Json, flattened
+from rig.schema.record import Json
 from rig.schema.secrets import holds_secret, secrets_in
 from rig.servers.api import Api, api_key
 from rig.servers.defaults import default_context, trained_context
@@ -21,7 +20,7 @@ from rig.servers.engines.launched import LaunchedEngine
 from rig.servers.errors import UNAVAILABLE
 from rig.servers.flags import Flag
 from rig.servers.help import ASK_SECONDS
-from rig.system.files import validate, write_text
+from rig.system.files import as_toml, validate, write_text
 from rig.system.places import user_path
 from rig.system.tasks import in_background
 from rig.workflows.command_line import CommandLine, read_command
@@ -72,8 +71,7 @@ class Draft:
         profile = self.profile()
         engine_for(profile)
         stated = profile.model_dump(mode="json", exclude_unset=True, exclude_none=True, exclude={"name"})
-        lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in flattened(stated)]
-        write_text(self.path, "".join(lines))
+        write_text(self.path, as_toml(stated))
         return {
             "profile": self.name,
             "path": str(self.path),

@@ -1,8 +1,10 @@
 """What llama-server and llama-cpp-python share: GGUF weights, ggml's KV types, and the same load log."""
 
 import re
+from collections.abc import Iterator
 from typing import ClassVar
 
+from rig.schema.bench import Change
 from rig.schema.pins import ServerInfo
 from rig.schema.profile import Profile
 from rig.servers.engines.launched import LaunchedEngine
@@ -30,6 +32,11 @@ class GgmlEngine(LaunchedEngine):
 
     def warnings(self, load_log: str, weights: Weights) -> list[str]:
         return list(filter(None, [attention_warning(load_log, Footprint.of(self.profile, weights).on_gpu is None)]))
+
+    def changes(self, weights: Weights) -> Iterator[Change]:
+        if "q" not in self.profile.kv_types[1]:
+            is_on = not self.profile.flash_attention
+            yield Change(kind="flash", label=f"flash-{'on' if is_on else 'off'}", keys={"flash_attention": is_on})
 
     def _load_facts(self, log: str) -> dict[str, object]:
         check_cards(log, self.gpus)

@@ -7,13 +7,14 @@ import re
 import shlex
 import shutil
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar
 
 from rig.hardware.devices import CONTAINER_PREFIXES, driver_environment, dropped_variables
 from rig.hardware.gpu import Gpu
+from rig.schema.bench import Change
 from rig.schema.errors import BadInput, RigError, choices
 from rig.schema.hardware import GpuInfo
 from rig.schema.profile import Profile
@@ -110,6 +111,25 @@ class LaunchedEngine(Engine):
     def warnings(self, load_log: str, weights: Weights) -> list[str]:
         """What the load log shows that a reader of the speeds must know."""
         return []
+
+    def changes(self, weights: Weights) -> Iterator[Change]:
+        """For `rig bench`: what this program offers that may make these weights faster, the likeliest first."""
+        return iter(())
+
+    def _more_slots(self) -> Iterator[Change]:
+        profile = self.profile
+        for count in (4, 2) if profile.wants_gpu else (2,):
+            if count > profile.run.concurrency:
+                keys = {"slots": max(count, profile.slots)}
+                yield Change(kind="slots", label=f"concurrency-{count}", keys=keys, concurrency=count)
+
+    def _other_values(self, names: Sequence[str], values: Iterable[int], default: int | None) -> Iterator[Change]:
+        """Of a flag with these names, of which the last is written."""
+        given = [str(default), *(flag.value for flag in self.flags if flag.name in names)]
+        name = names[-1]
+        for value in dict.fromkeys(map(str, values)):
+            if name in self.help and value != given[-1]:
+                yield Change(kind=name, label=f"{name.lstrip('-')}-{value}", args=(name, value))
 
     @property
     def flags(self) -> list[Flag]:

@@ -2,13 +2,14 @@
 
 import re
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import psutil
 
 from rig.hardware.devices import CONTAINER_PREFIXES, DRIVER_PREFIXES
 from rig.hardware.gpu import Gpu
+from rig.schema.bench import Change
 from rig.schema.chat import ROLES
 from rig.schema.errors import RigError
 from rig.schema.hardware import GpuInfo
@@ -29,6 +30,7 @@ from rig.system.files import sha256
 
 DEFAULT_CACHE_BYTES = 8 * 2**30
 _FIRST_BUILD = 1000
+_KEEP_ON_CPU = {"-cmoe", "--cpu-moe", "-ncmoe", "--n-cpu-moe", "-ncffn", "--n-cpu-ffn", "-ot", "--override-tensor"}
 SYSTEM_CONFIG = Path("/etc/llama.cpp/config.ini")
 
 
@@ -156,6 +158,25 @@ class LlamaCpp(GgmlEngine):
             "--no-context-shift": True,
         }
         return [*self.program, *self._words(needed, optional), *profile.args]
+
+    def changes(self, weights: Weights) -> Iterator[Change]:
+        profile, shape = self.profile, weights.shape
+        has_head = shape.get(f"{shape.get('general.architecture')}.nextn_predict_layers")
+        for kind in (*(["draft-mtp"] if has_head else []), "ngram-mod", "ngram-simple", "none"):
+            if kind in (self.help.choices("--spec-type") or ()) and kind != (profile.speculation or "none"):
+                # Some builds draft 16 tokens, far more than an MTP head predicts well.
+                is_short = kind == "draft-mtp" and "--spec-draft-n-max" in self.help
+                args, label = ("--spec-draft-n-max", "3") if is_short else (), kind.replace("none", "no-speculation")
+                yield Change(kind="speculation", label=label, keys={"speculation": kind}, args=args)
+        yield from self._more_slots()
+        yield from self._other_values(
+            ("-ub", "--ubatch-size"), (2048, 1024, 512) if profile.wants_gpu else (128, 512), 512
+        )
+        if profile.gpu_layers != "all" or _KEEP_ON_CPU & {flag.name for flag in self.flags}:
+            allowed, cores = len(psutil.Process().cpu_affinity() or [0]), psutil.cpu_count(logical=False)
+            most = min(allowed, cores or allowed)
+            yield from self._other_values(("-t", "--threads"), (most, allowed, max(1, most // 2)), cores)
+        yield from super().changes(weights)
 
     def environment(self) -> dict[str, str]:
         return {"XDG_CONFIG_HOME": str(config_home())}  # newer builds read llama.cpp/config.ini there

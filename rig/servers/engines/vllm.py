@@ -3,10 +3,11 @@
 import json
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from rig.hardware.gpu import Gpu
+from rig.schema.bench import Change
 from rig.schema.errors import RigError
 from rig.schema.hardware import GpuInfo
 from rig.schema.pins import ServerInfo
@@ -98,6 +99,17 @@ class Vllm(PythonEngine):
         }
         model = [str(weights.path)] if self.program[-1] == "serve" else ["--model", str(weights.path)]
         return [*self.program, *model, *self._words(needed, optional), *profile.args]
+
+    def changes(self, weights: Weights) -> Iterator[Change]:
+        config = weights.shape | weights.shape.get("text_config", {})
+        has_head = config.get("num_nextn_predict_layers") or config.get("mtp_num_hidden_layers")
+        yield from self._more_slots()
+        for method, tokens in (("mtp", 2), ("ngram", 4)):
+            is_possible = "--speculative-config" in self.help and (has_head or method != "mtp")
+            if is_possible and method not in (self.profile.speculation or ""):
+                speculation = json.dumps({"method": method, "num_speculative_tokens": tokens})
+                yield Change(kind="speculation", label=method, keys={"speculation": speculation})
+        yield from self._other_values(("--max-num-batched-tokens",), (8192, 2048), None)
 
     def environment(self) -> dict[str, str]:
         # Its workers meet on loopback, it reports to nobody, and it finds the compilers installed beside it.

@@ -1,0 +1,23 @@
+"""`rig bench`: how long a typical episode takes under each of some settings."""
+
+from rig.analysis.bench import summary
+from rig.report.bench import page
+from rig.schema.bench import Choice, Failure, Plan, Timing
+from rig.schema.hardware import Sample
+from rig.schema.measurement import Measurement
+from rig.schema.record import Json
+
+__all__ = ["document", "page"]
+
+
+def document(stored: Measurement, samples: list[Sample]) -> Json:
+    first, *others = stored.manifest.options["profile"]
+    names = [
+        first,
+        *(choice.profile for choice in stored.results(Choice)),
+        *others,
+        *(f"{first}+{change.label}" for plan in stored.results(Plan) for change in plan.offered or ()),
+        *(timing.profile for timing in stored.results(Timing)),
+        *(failure.profile for failure in stored.results(Failure)),
+    ]
+    return summary(stored, samples, list(dict.fromkeys(names)))
