@@ -16,7 +16,7 @@ from rig.schema.hardware import Sample
 from rig.schema.measurement import Measurement
 from rig.schema.record import Json
 
-ALPHA = 0.04  # shared among the rows. It is under 1 in 20 because timing noise is not normal
+ALPHA = 0.03  # shared among the rows. It is under 1 in 20 because timing noise is not normal
 LEAST_STEPS = 8  # a shorter reply gives no decoding rate of its own
 FIRST_DEPTH = 2048
 

@@ -1,6 +1,7 @@
 """Reading files that people write, and writing files that must never be half there."""
 
 import hashlib
+import json
 import os
 import re
 import tomllib

@@ -169,6 +169,7 @@ class LlamaCpp(GgmlEngine):
                 args, label = ("--spec-draft-n-max", "3") if is_short else (), kind.replace("none", "no-speculation")
                 yield Change(kind="speculation", label=label, keys={"speculation": kind}, args=args)
         yield from self._more_slots()
+        yield from super().changes(weights)
         yield from self._other_values(
             ("-ub", "--ubatch-size"), (2048, 1024, 512) if profile.wants_gpu else (128, 512), 512
         )
@@ -176,7 +177,6 @@ class LlamaCpp(GgmlEngine):
             allowed, cores = len(psutil.Process().cpu_affinity() or [0]), psutil.cpu_count(logical=False)
             most = min(allowed, cores or allowed)
             yield from self._other_values(("-t", "--threads"), (most, allowed, max(1, most // 2)), cores)
-        yield from super().changes(weights)
 
     def environment(self) -> dict[str, str]:
         return {"XDG_CONFIG_HOME": str(config_home())}  # newer builds read llama.cpp/config.ini there
