@@ -79,8 +79,8 @@ def _notes(document: Json) -> Iterator[str]:
     first = rows[0]
     if first["reply_tokens"]:
         yield (
-            f"A typical episode has {plural(round(document['turns_per_episode']), 'turn')} in this traffic. Every row is"
-            f" charged for the reply lengths of {first['profile']}."
+            f"A typical episode has {plural(round(document['turns_per_episode']), 'turn')} in this traffic."
+            f" Every row is charged for the reply lengths of {first['profile']}."
         )
     if first["replies_cut"]:
         yield (

@@ -64,7 +64,7 @@ def test_an_episode_has_energy_only_where_power_was_read():
 
 @pytest.mark.parametrize(("noise", "rows"), [("5% between loads", 4), ("slows 3% a load", 2), ("wanders 5% a load", 2)])
 def test_identical_profiles_are_seldom_called_different(noise, rows):
-    assert called_different(noise, [1] * rows, 300) <= 0.05
+    assert called_different(noise, [1] * rows, 500) <= 0.05
 
 
 def test_a_real_difference_is_found_and_its_interval_covers_it():

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Sequence
+from itertools import product
 
 from rig.schema.bench import TurnTiming
 from rig.schema.chat import Call, Request, Role
@@ -13,10 +14,10 @@ from rig.servers.model import CallFailed, ModelClient, Observer
 from rig.servers.server import Server
 from rig.servers.stream import Stream
 from rig.system.clock import now
-from rig.system.tasks import together
+from rig.system.tasks import task_group, together
 from rig.workflows.bench.rounds import Window
 
-WARM_UP_TOKENS = 16
+UNTIMED_TOKENS = 8  # enough to keep a slot busy until the requests sent with it have arrived
 CACHE_SLACK = 16  # tokens at a prompt's end that a working cache may process again
 
 
@@ -43,14 +44,25 @@ class Player:
 
     async def play(self, warm_up: Sequence[Request], windows: Sequence[Window]) -> list[TurnTiming]:
         at_once, timed = self._profile.run.concurrency, list[TurnTiming]()
-        for request in warm_up:  # in every slot
-            await together(self._send(request, WARM_UP_TOKENS) for _ in range(at_once))
+        for request in warm_up:  # a copy for every slot. They differ, or llama-server's cache would keep only one
+            await together(self._send(_greeting(request, lane), UNTIMED_TOKENS) for lane in range(at_once))
         for start in range(0, len(windows), at_once):
             group = windows[start : start + at_once]
-            await together(self._turns(window, window.lead_in, 1) for window in group)
+            await self._lead_in(group, warm_up)
             for turns in await together(self._turns(window, window.places, self._reply_tokens) for window in group):
                 timed += turns
         return timed
+
+    async def _lead_in(self, group: Sequence[Window], warm_up: Sequence[Request]) -> None:
+        """In step, with every slot busy as in a run. A like prompt would take an idle slot, and lose its cache."""
+        for role in sorted({role for window in group for role in window.lead_in}, reverse=True):
+            idle = [lane for lane, window in enumerate(group) if role not in window.lead_in]
+            shared = [request for request in warm_up if request.role == role][:1]
+            async with task_group() as tasks:
+                for window in (window for window in group if role in window.lead_in):
+                    tasks.create_task(self._turns(window, [window.lead_in[role]], UNTIMED_TOKENS))
+                for request, lane in product(shared, idle):
+                    tasks.create_task(self._send(_greeting(request, lane), UNTIMED_TOKENS))
 
     async def _turns(self, window: Window, places: Sequence[int], cap: int) -> list[TurnTiming]:
         conversation, timed = window.conversation, []
@@ -90,6 +102,11 @@ class Player:
         except CallFailed as error:
             name = self._profile.name
             raise RigError(f"'{name}' gave no answer: {error!s:.300}\n`rig doctor --profile P` checks it.") from None
+
+
+def _greeting(start: Request, number: int) -> Request:
+    hello = {"role": "user", "content": f"Hello, I am caller {number + 1}. What can you do?"}
+    return Request(start.role, [*start.messages, hello], start.tools)
 
 
 def new_tokens(turn: Turn, call: Call, before: tuple[Turn, Call] | None, sends_reasoning: bool) -> int | None:

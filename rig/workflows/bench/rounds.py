@@ -20,10 +20,10 @@ class Window:
     places: range
 
     @property
-    def lead_in(self) -> list[int]:
+    def lead_in(self) -> dict[Role, int]:
         """Each speaker's last turn before the window, which a run would have left in the cache."""
         before = self.conversation.turns[: self.places.start]
-        return sorted({turn.request.role: place for place, turn in enumerate(before)}.values())
+        return {turn.request.role: place for place, turn in enumerate(before)}
 
 
 def windows_of_round(traffic: Sequence[Conversation], seed: int, number: int, turns: int, at_once: int) -> list[Window]:
@@ -58,10 +58,10 @@ def warm_up(traffic: Sequence[Conversation], windows: Sequence[Window]) -> list[
             systems.setdefault(key, []).append(first["content"] if first["role"] == "system" else "")
             if any(window.conversation is conversation for window in windows):
                 needed[key] = request
-    hello, found = {"role": "user", "content": "Hello. What can you do?"}, []
+    found = []
     for key, request in needed.items():
         if len(systems[key]) > 1:
             text = commonprefix(systems[key])  # noqa: RUF071 (these are no paths)
             shared = [{"role": "system", "content": text}] if text else []
-            found.append(Request(request.role, [*shared, hello], request.tools))
-    return found or [Request("agent", [hello])]
+            found.append(Request(request.role, shared, request.tools))
+    return found or [Request("agent", [])]
