@@ -40,7 +40,7 @@ def pairs(rig, base):
         tokens = sum(each[role]["completion_tokens"] or 0 for each in shown["episodes"] for role in ("agent", "user"))
         real[name] = (max(span.end for span in spans) - min(span.start for span in spans)) / 6, tokens
     profiles = [word for name in names for word in ("--profile", name)]
-    print(succeeded(rig("bench", *profiles, "--from", "runs/short", "--for", "5m", "--out", "runs/pairs")).out)
+    print(succeeded(rig("bench", *profiles, "--from", "runs/short", "--for", "4m", "--out", "runs/pairs")).out)
     print("| Settings | Predicted episode | Real | Predicted speed-up | Real | Error | Tokens of the run |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     for row in rig("show", "runs/pairs", "--json").json["profiles"]:
@@ -53,7 +53,7 @@ def pairs(rig, base):
 
 
 def search(rig, base):
-    options = ("--rounds", 3, "--turns", 4, "--for", "12m", "--out", "runs/search")
+    options = ("--rounds", 3, "--turns", 4, "--for", "11m", "--out", "runs/search")
     print(succeeded(rig("bench", "--profile", base, *options)).out)
     if written := rig("show", "runs/search", "--json").json["search"]["written"]:
         print((rig.folder / written).read_text())
