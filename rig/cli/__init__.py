@@ -17,6 +17,7 @@ COMMANDS = (
     "resume",
     "plan",
     "drift",
+    "bench",
     "show",
     "ls",
     "compare",
