@@ -97,11 +97,12 @@ def test_one_changed_byte_of_the_weights_is_refused_until_it_is_pinned(rig, tiny
         file.seek(-4, 2)
         file.write(b"\x01")
     shutil.copystat(tiny_model, copy)
-    error = rig(*QUICK, "--weights", copy, "--out", "runs/b").error(2)
+    again = [word.replace("runs/a", "runs/b") for word in QUICK]
+    error = rig(*again, "--weights", copy).error(2)
     assert "weights:" in error and f"rig pin model --weights '{copy}'" in error
     assert "pins have changed" in rig("resume", "a", "--trials", "2").error(2)
     rig("pin", "model", "--weights", copy)
-    assert rig(*QUICK, "--weights", copy, "--out", "runs/b").json["series"] != series
+    assert rig(*again, "--weights", copy).json["series"] != series
 
 
 def test_a_server_that_dies_at_start_is_quoted(rig, tiny):

@@ -17,11 +17,12 @@ from rig.suites.trace.template import Template
 
 _DESCRIBED_SEEDS = range(3)  # fixed, so that a task is described alike in every run
 
+_problem = lru_cache(maxsize=32)(Template.for_trial)  # not in the suite, which is pickled for a cluster's nodes
+
 
 class TraceSuite:
     def __init__(self, loaded: TaskSet, pad_tools: int | None = None) -> None:
         self._tasks, self.default_trials = loaded.tasks, loaded.trials
-        self._problem = lru_cache(maxsize=32)(lambda task_id, seed: loaded.tasks[task_id].for_trial(seed))
         self._descriptions: dict[str, Task] = {}
         # By id, so that a seed picks the same tasks however they are spread over files.
         self.catalogue: Sequence[Task] = [_listing(loaded.tasks[task_id]) for task_id in sorted(loaded.tasks)]
@@ -43,15 +44,15 @@ class TraceSuite:
 
     def drawn(self, task_id: str, seed: int) -> Json:
         try:
-            return self._problem(task_id, seed).drawn
+            return _problem(self._tasks[task_id], seed).drawn
         except EpisodeOver:
             return {}  # playing it will show the fault
 
     async def play(self, task_id: str, seed: int, max_steps: int, ask: Ask, note: Note) -> None:
-        await playing.play(self._problem(task_id, seed), max_steps, ask, note)
+        await playing.play(_problem(self._tasks[task_id], seed), max_steps, ask, note)
 
     async def grade(self, task_id: str, seed: int, conversation: Sequence[Message], judge: Ask | None) -> Grade:
-        return grading.grade(self._problem(task_id, seed), conversation)
+        return grading.grade(_problem(self._tasks[task_id], seed), conversation)
 
 
 def _listing(template: Template) -> Task:

@@ -20,7 +20,7 @@ from rig.suites.trace.tools import Tool
 TWIN_SEED_OFFSET = 1_000_001  # above every trial's seed
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Template:
     id: str
     tools: dict[str, Tool]
