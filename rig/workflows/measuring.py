@@ -10,10 +10,11 @@ from pathlib import Path
 
 from rig import __version__
 from rig.hardware.monitor import Monitor
-from rig.profiles.locks import ExpectedLock, expected_by_file, keep_first_lock, read_lock
+from rig.profiles.locks import ExpectedLock, changes, expected_by_file, keep_first_lock, read_lock
 from rig.runner.folders import new_folder, occupying
 from rig.schema.errors import BadInput, RigError
 from rig.schema.measurement import Began, Finished, Loaded, Measured, Measurement, MeasurementManifest
+from rig.schema.pins import Lock
 from rig.schema.profile import Profile
 from rig.schema.record import Json, Record
 from rig.schema.traffic import Conversation
@@ -101,12 +102,34 @@ class Measuring:
         self.spec, self.folder, self.traffic, self.pool = spec, folder, traffic, pool
         self._stack, self._sampling = stack, stack.enter_context(ExitStack())
         self._results: Results | None = None
-        if folder.holds_measurement:
-            self._open()
+        self._found = folder.read() if folder.holds_measurement else Measurement(str(folder.path), spec.manifest())
 
     @property
     def stored(self) -> Measurement:
-        return self._results.stored if self._results else Measurement(str(self.folder.path), self.spec.manifest())
+        return self._results.stored if self._results else self._found
+
+    async def resume(self) -> None:
+        """Refuses, with the folder untouched, if its figures would pass for those of another model."""
+        for profile in (each for each in self.spec.profiles if each.name in self.stored.loads):
+            if profile.is_attached:
+                await self._check_attached(profile)
+            elif profile.weights and Path(profile.weights).exists():  # a measured file may be deleted to make room
+                await self.check_weights(profile)
+        self._open()
+
+    async def _check_attached(self, profile: Profile) -> None:
+        """One address can serve each model in turn, so it may hold another of the folder's, or the next one."""
+        loads, log_file = self.stored.loads, self.folder.common.log
+        is_for_next = any(each.url == profile.url and each.name not in loads for each in self.spec.profiles)
+        if is_for_next or loads[profile.name].lock.effective.swaps:  # a router would have to load it to tell
+            return
+        try:
+            lock = (await self.pool.load({"agent": profile}, log_file))["agent"].lock(profile)
+        except RigError:  # a server that has been measured need not stay up
+            return
+        known = (each.lock for each in loads.values() if each.profile.url == profile.url)
+        if all(changes(each, {"effective": lock.as_known_to(each).effective.identity()}) for each in known):
+            self._check_lock(profile, lock)
 
     def record(self, result: Record) -> None:
         """It is on the disk when this returns. `stored.results(its class)` gives it back."""
@@ -128,8 +151,7 @@ class Measuring:
         if self.spec.checked:
             check_settings(server, needs_tools=True)
         lock, gpus = server.lock(profile), pool.gpus_in_use()
-        if expected := self._expected(profile, lock_file):
-            expected.check(lock.as_known_to(expected.lock).identity())
+        self._check_lock(profile, lock, lock_file)
         if lock_file:
             keep_first_lock(profile, lock)
         loaded = Loaded(
@@ -152,6 +174,10 @@ class Measuring:
         if expected := self._expected(profile, lock_file):
             found = self.pool.server(profile).lock(profile).identity()
             expected.check({key: found[key] for key in ("settings", "weights")})
+
+    def _check_lock(self, profile: Profile, lock: Lock, lock_file: bool = True) -> None:
+        if expected := self._expected(profile, lock_file):
+            expected.check(lock.as_known_to(expected.lock).identity())
 
     def _expected(self, profile: Profile, lock_file: bool) -> ExpectedLock | None:
         if load := self.stored.loads.get(profile.name):
@@ -184,4 +210,7 @@ async def measuring(spec: MeasurementSpec, folder: MeasurementFolder, wait: bool
                 spec.source, spec.seed, spec.conversations, spec.profiles, folder.common.log("worker")
             )
         )
-        yield Measuring(spec, folder, traffic, pool, stack)
+        session = Measuring(spec, folder, traffic, pool, stack)
+        if folder.holds_measurement:
+            await session.resume()
+        yield session

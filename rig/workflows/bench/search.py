@@ -40,7 +40,7 @@ async def search(bench: Bench) -> None:
     for profile in (base, chosen):
         if not is_greedy({"agent": base, "user": base}) and not bench.timings(profile, "greedy"):
             await bench.time(profile, "greedy", 0, chosen.run.concurrency)
-    if not session.stored.results(Written):
+    if not session.stored.results(Written) and not bench.has_failed(chosen):
         session.record(Written(path=str(write_profile(base, chosen))))
 
 

@@ -80,6 +80,7 @@ class Bench:
             self._keep_plan()
             player = Player(client, profile, session.spec.seed + number, self.reply_tokens, stage == "greedy")
             turns = await player.play(warm_up(session.traffic, windows), windows)
+            await client.server.confirm_unchanged()
         except RigError as error:
             if profile == self.first:  # every other row is measured against it
                 raise

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 from rig.analysis.divergence import prediction
 from rig.analysis.drift import (
@@ -59,8 +58,6 @@ class Drift:
                 raise BadInput(f"{UNSUPPORTED}. Give '{profile.name}' one of those engines.")
             if profile.name not in session.stored.loads:
                 await session.pool.find([profile])
-            elif profile.weights and Path(profile.weights).exists():  # or its figures would pass to another file
-                await session.check_weights(profile)
 
     async def _measure_baseline(self) -> None:
         session, client = self._session, None
