@@ -1,8 +1,17 @@
+from typing import Annotated
+
+from typer import Option
+
 from rig.cli import options as o
 from rig.schema.errors import RigError
 
 
-def command(as_json: o.AsJson = False) -> None:
+def command(
+    measurements: Annotated[
+        bool, Option("--measurements", help="List only what `rig drift` and `rig bench` measured.")
+    ] = False,
+    as_json: o.AsJson = False,
+) -> None:
     """List the runs under runs/ by series, and the figure to cite for each."""
     import logging
     from collections.abc import Iterator
@@ -25,6 +34,8 @@ def command(as_json: o.AsJson = False) -> None:
     from rig.workflows.measurements import listed
     from rig.workflows.progress import progress
 
+    if measurements:
+        return present(list(listed()), as_json, measurement.listing_lines)
     states = {}
 
     def readable() -> Iterator[Run]:
@@ -56,6 +67,6 @@ def command(as_json: o.AsJson = False) -> None:
     series = by_series(readable())
     for each in (run for group in series for run in group["runs"]):
         each |= states[each["run"]]
-    measured = list(listed())
+    measured = [] if as_json else list(listed())  # scripts take every item of the JSON for a series
     lines = [*(listing_lines(series) if series or not measured else ()), *measurement.listing_lines(measured)]
-    present([*series, *measured], as_json, lambda _: lines)
+    return present(series, as_json, lambda _: lines)

@@ -29,6 +29,10 @@ def command(
     from rig.runner.study_spec import resumed_study
     from rig.store.comparison import latest
 
+    if run is None:
+        from rig.workflows.measurements import refuse_if_latest_is_unfinished
+
+        refuse_if_latest_is_unfinished()
     with notifying(notify) as tell:
         deadline = parse_deadline(until, budget, began)
         play(resumed_study(run or latest(), typed, weights, not no_preflight), deadline, wait, cluster, as_json, tell)

@@ -57,5 +57,5 @@ def report(document: Json, page: Page, as_markdown: bool) -> Iterator[str]:
 
 def listing_lines(measured: Sequence[Json]) -> Iterator[str]:
     for each in measured:
-        yield f"{each['kind']} of {each['profile']}"
-        yield from text.listed([(f"  {run['run']}", run["state"].replace("complete", "")) for run in each["runs"]])
+        yield f"{each['kind']} of {', '.join(each['profiles'])}"
+        yield from text.listed([(f"  {each['run']}", each["state"].replace("complete", ""))])

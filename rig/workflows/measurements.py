@@ -15,12 +15,12 @@ from pathlib import Path
 from types import ModuleType
 
 from rig.report.measurement import Page, report
-from rig.schema.errors import RigError
+from rig.schema.errors import BadInput, RigError
 from rig.schema.measurement import Measurement
 from rig.schema.record import Json
 from rig.schema.units import plural
 from rig.store.encoding import NewerRig
-from rig.store.measurement import MeasurementFolder
+from rig.store.measurement import MeasurementFolder, latest_if_measurement
 from rig.system.claims import is_claimed
 from rig.system.files import replacing
 
@@ -39,13 +39,27 @@ def _standing(folder: MeasurementFolder, stored: Measurement) -> Json:
     return {"run": stored.path, "created": stored.manifest.created, "state": state}
 
 
+def _continuing_command(stored: Measurement) -> list[str] | None:
+    return [word for word in stored.commands[-1].command if word != "--fresh"] if stored.commands else None
+
+
+def refuse_if_latest_is_unfinished() -> None:
+    """Whoever stops a measurement and types `rig resume` does not mean an older run."""
+    stored = folder.read() if (folder := latest_if_measurement()) else None
+    if stored and not stored.is_complete and (command := _continuing_command(stored)):
+        raise BadInput(
+            f"The latest work is the measurement {stored.path}. To resume a run, name it. This continues the"
+            f" measurement: {shlex.join(command)}"
+        )
+
+
 def describe(folder: MeasurementFolder) -> Json:
     stored = folder.read()
-    loads, commands = stored.loads, stored.commands
+    loads = stored.loads
     return {
         **_standing(folder, stored),
         **stored.manifest.model_dump(include={"kind", "source", "seed"}),
-        "command": [word for word in commands[-1].command if word != "--fresh"] if commands else None,
+        "command": _continuing_command(stored),
         **_kind(stored.manifest.kind, stored.path).document(stored, folder.common.samples()),
         "pins": {name: load.lock.model_dump(mode="json") for name, load in loads.items()},
         "machine": next((load.machine.model_dump(mode="json") for load in loads.values()), None),
@@ -68,14 +82,10 @@ def write_report(document: Json, target: Path) -> None:
 
 
 def listed() -> Iterator[Json]:
-    """With the keys of a series in `rig ls`, and a `kind`."""
     for folder in reversed(MeasurementFolder.latest_first()):
         try:
             stored = folder.read()
         except RigError as error:  # one damaged folder must not hide the others
             log.warning("%s", error)
             continue
-        names, runs = ", ".join(stored.loads), [_standing(folder, stored)]
-        yield {"kind": stored.manifest.kind, "profile": names, "runs": runs} | dict.fromkeys(
-            ("series", "domain", "cite")
-        )
+        yield {"kind": stored.manifest.kind, "profiles": list(stored.loads), **_standing(folder, stored)}
