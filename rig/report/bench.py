@@ -1,6 +1,5 @@
 """The result of `rig bench` in words."""
 
-import shlex
 from collections.abc import Iterator
 
 from rig.report import text
@@ -12,7 +11,7 @@ UNEQUAL_REPLIES = 1.25
 
 
 def page(document: Json) -> Page:
-    rows, written = document["profiles"], (document["search"] or {}).get("written")
+    rows = document["profiles"]
     header = ("profile", "result", "episode", "Wh", "speed-up", "interval", "at once", "cached", "replies changed")
     depths = [
         (row["profile"], *(text.count(band[key]) for key in ("up_to_tokens", "turns")), *_speeds(band))
@@ -26,7 +25,7 @@ def page(document: Json) -> Page:
         Section("Tokens a second, by depth", ("profile", "prompt up to", "turns", "prefill", "decode"), depths),
         Section("Failed", (), failures),
     ]
-    command = written and (shlex.join(["rig", "run", "--profile", written]), "runs the fastest settings")
+    command = document["next"] and (document["next"], "runs the fastest settings")
     return Page(_headline(document), sections, list(_notes(document)), command)
 
 

@@ -11,7 +11,7 @@ from rig.runner.order import trial_seed
 from rig.runner.replay import Replay
 from rig.schema.chat import Call, Reply, Request
 from rig.schema.episode import Episode, EpisodeOver, Outcome
-from rig.schema.errors import BadInput
+from rig.schema.errors import BadInput, RigError
 from rig.schema.profile import Profile
 from rig.schema.record import digest
 from rig.schema.run import Run
@@ -28,6 +28,7 @@ from rig.system.places import BUILT_IN
 from rig.workflows.rescoring import grading_options
 
 BUILT_IN_SUITES = ("tooltrap", "selection")
+_BENCHMARK = {"domain", "suite", "tools", "pad_tools", "tau2", "retrieval", "split"}
 REPLY_ROOM = 256  # tokens of context that a prompt must leave free
 _tool_tokens = lru_cache(maxsize=16)(tokens_in)
 
@@ -50,6 +51,16 @@ async def sample_traffic(
         where = f"{source.path} has" if source else "The built-in tasks have"
         raise BadInput(f"{where} no turn of an agent{fit} {'n' if context else 'N'}ame another run with --from.")
     return found
+
+
+def benchmark_options(source: str | None) -> list[str]:
+    """The options of `rig run` for the tasks that the traffic came from."""
+    with suppress(RigError, OSError):  # that run may have gone
+        if source:
+            options = RunFolder(Path(source)).manifest().options
+            named = options.model_dump(include=_BENCHMARK, exclude_none=True, exclude_defaults=True)
+            return [word for key, value in named.items() for word in (f"--{key.replace('_', '-')}", str(value))]
+    return [word for suite in BUILT_IN_SUITES for word in ("--suite", suite)]
 
 
 def within(conversation: Conversation, context: int | None) -> Conversation:

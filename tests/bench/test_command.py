@@ -58,6 +58,15 @@ def test_the_same_command_plays_only_what_is_missing(rig):
     assert sum(map(is_timed, a.requests)) == rig("show", "runs/b", "--json").json["profiles"][0]["turns"]
 
 
+def test_a_model_that_is_swapped_during_its_last_round_gives_no_figure(rig):
+    loads = set()
+    props = {"/props": lambda: {"default_generation_settings": {"n_ctx": 65536}, "chat_template": str(len(loads) > 1)}}
+    rig.serve(lambda _: Says("Yes.", delay=0.002), "a")
+    rig.serve(lambda each: loads.add(each.messages[0]["content"][:17]) or Says("Yes.", delay=0.002), "b", pages=props)
+    row = rig(*bench("a", "b"), "--no-preflight").json["profiles"][1]
+    assert (row["verdict"], row["rounds"]) == ("failed", 1) and "has changed" in row["error"]
+
+
 def test_nothing_is_measured_without_the_first_profile(rig):
     rig.serve(lambda _: Raw(400, '{"error": "no such thing"}'), "a")
     b = rig.serve(lambda _: "Yes.", "b")

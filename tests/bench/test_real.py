@@ -11,6 +11,7 @@ from rig.analysis.bench import timings_of
 from rig.profiles.loading import load_profile
 from rig.runner.spec import load_agents
 from rig.schema.bench import Change, Timing, changed
+from rig.schema.errors import RigError
 from rig.schema.profile import Profile
 from rig.servers.engines import engine_for
 from rig.servers.help import Help, ask
@@ -38,6 +39,22 @@ def test_every_round_finds_the_cache_as_a_run_does(rig, tiny):
         assert min(processed) > 4
         assert sum(processed) / len(processed) == pytest.approx(in_the_run, rel=0.3)
         assert {each.meter.prompt_tokens > 4000 for each in timing.turns} == {True, False}  # both speakers
+
+
+def test_a_finished_measurement_does_not_pass_to_other_weights_of_the_same_name(rig, tiny, tiny_model):
+    tiny()
+    (weights := rig.folder / "own.gguf").write_bytes(tiny_model.read_bytes())
+    short = ("--rounds", 2, "--turns", 1, "--reply-tokens", 2, "--from", "runs/a", "--json")
+    command = ("bench", "--profile", weights, "--like", "model", "--vary", "slots=1", *short)
+    rig.serve(lambda _: "Yes.", "mock")
+    tasks = [{"task_id": "t", "messages": [{"role": "user", "content": "Hi"}], "expected": {"tool": "find"}}]
+    tool = {"type": "function", "function": {"name": "find", "parameters": {"type": "object"}}}
+    suite, tools = rig.write("tasks.json", json.dumps({"tasks": tasks})), rig.write("tools.json", json.dumps([tool]))
+    rig("run", "--profile", "mock", "--suite", suite, "--tools", tools, "--no-preflight", "--out", "runs/a")
+    assert rig(*command).json["state"] == "complete"
+    weights.write_bytes(tiny_model.read_bytes()[:-4] + b"\1\2\3\4")
+    refused = rig(*command)
+    assert "has changed since" in refused.error(2) and not refused.out
 
 
 OFFERS = [
@@ -89,6 +106,19 @@ def test_winners_are_combined_confirmed_and_written_beside_the_users_file(rig, s
     fast = load_profile("model-fast-2")
     assert (fast.speculation, fast.slots, fast.run.concurrency, fast.run.limit) == ("ngram-mod", 2, 2, 1)
     assert "It changes greedy replies: 1 of 1 differed." in page(document).notes[-1]
+    assert page(document).next[0] == "rig run --profile profiles/model-fast-2.toml --suite tooltrap --suite selection"
+
+
+def test_settings_that_fail_their_greedy_round_are_not_written(searched):
+    plays = iter([2, 2, 2])
+
+    def gain(*_):
+        if found := next(plays, None):
+            return found
+        raise RigError("It crashed.")
+
+    document = searched([OFFERS[2]], gain, "agent.temperature = 0.7")
+    assert (document["profiles"][1]["verdict"], document["search"]["written"]) == ("failed", None)
 
 
 def test_a_winner_by_luck_is_not_written_and_a_deadline_ends_the_screening(searched):

@@ -13,7 +13,7 @@ from rig.workflows.traffic import sample_traffic
 from tests.drift.fake_llama import CALL, FakeLlama
 from tests.support.model_server import Raw
 from tests.support.recordings import PINNED_DATA, RECORDINGS
-from tests.support.user import eventually
+from tests.support.user import OFFLINE, chat, eventually
 
 DRIFT = ("drift", "--baseline", "base", "--json")
 
@@ -52,10 +52,38 @@ def test_profiles_are_ordered_shown_and_added_without_the_baseline(rig, drift):
     assert shlex.split(shown.splitlines()[-1])[:6] == ["rig", "run", "--baseline", "base", "--profile", "near"]
     assert "&lt;tool_call&gt;" in (page := (folder / "report.html").read_text()) and "<tool_call>" not in page
     assert rig("report", folder, "--out", "a.md").status == 0 and "| near |" in (rig.folder / "a.md").read_text()
-    assert [(each["kind"], each["runs"][0]["state"]) for each in rig("ls", "--json").json] == [("drift", "complete")]
+    [listed] = rig("ls", "--measurements", "--json").json
+    assert (listed["kind"], listed["state"], listed["profiles"]) == ("drift", "complete", ["base", "near", "far"])
+    assert rig("ls", "--json").json == [] and "drift of base, near, far" in rig("ls").out
     assert "is a measurement" in rig("resume", folder).error(2)
     assert (folder / "telemetry.jsonl").stat().st_size and (rig.folder / "pins/far.lock.json").exists()
     assert "another --tokens" in rig(*drift, "--tokens", 9, "--profile", "near", "--out", folder).error(2)
+
+
+def test_one_address_serves_each_model_in_turn_and_no_figures_pass_to_another(rig, drift):
+    server = FakeLlama(rig, "base")
+    for name in ("forgotten", "quant"):
+        rig.write(f"profiles/{name}.toml", 'extends = "base"')
+    command = (*drift, "--tokens", 200, "--profile")
+    assert "the baseline's model" in rows(rig(*command, "forgotten"))["forgotten"]["not_worth_testing"]
+    server.template, server.noise = "second", 0.3
+    first = rig(*command, "quant")
+    assert rows(first)["quant"]["kl"] > 0 and rows(rig(*command, "quant")) == rows(first)
+
+    server.template = "third"
+    refused = rig(*command, "quant")
+    assert "has changed since" in refused.error(2) and not refused.out
+    assert rig("show", "--json").json["state"] == "complete"
+
+
+@pytest.mark.recordings
+def test_the_suggested_run_plays_the_benchmark_that_the_turns_came_from(rig):
+    rig.serve(chat())
+    assert rig.run("--limit", 1).status == 0
+    FakeLlama(rig, "base")
+    FakeLlama(rig, "near", 0.1)
+    command = shlex.split(rig(*DRIFT, "--profile", "near", "--from", "runs/a").json["next"])
+    assert command[-4:] == ["--domain", "airline", *OFFLINE]
 
 
 def test_by_default_a_quant_takes_15_minutes_and_five_with_their_baseline_two_hours(rig):
@@ -69,6 +97,7 @@ def test_by_default_a_quant_takes_15_minutes_and_five_with_their_baseline_two_ho
     assert each <= 15 * 60 and baseline + 5 * each < 2 * 3600
     assert result.json["seconds_per_profile"] == pytest.approx(each, rel=0.15)
     assert row["tokens"] > 2000 and row["conversations"] >= 12 and len(row["worst_calls"]) == 3
+    assert row["depths"][-1]["from"] >= 8192  # in words, as this server's tokens are
     assert 0 < row["parts"]["thinking"]["tokens"] <= 96 * row["turns"]
 
 
@@ -97,6 +126,7 @@ def test_it_continues_after_a_kill_a_signal_and_damage_with_the_same_figures(rig
         process.send_signal(number)
         stopped = rig.finish(process)
     assert (stopped.status, stopped.json["state"]) == (130, "stopped")
+    assert "rig drift --baseline base" in rig("resume").error(2)
     results = rig.folder / stopped.json["run"] / "results.jsonl"
     head, _, tail = results.read_text().rpartition('"same_prompt":true')
     results.write_text(f'{head}"same_prompt":false{tail}{{"event":"meas')

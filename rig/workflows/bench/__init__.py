@@ -1,11 +1,14 @@
 """`rig bench`: how long a typical episode takes under each of some settings."""
 
+import shlex
+
 from rig.analysis.bench import summary
 from rig.report.bench import page
 from rig.schema.bench import Choice, Failure, Plan, Timing
 from rig.schema.hardware import Sample
 from rig.schema.measurement import Measurement
 from rig.schema.record import Json
+from rig.workflows.traffic import benchmark_options
 
 __all__ = ["document", "page"]
 
@@ -20,4 +23,7 @@ def document(stored: Measurement, samples: list[Sample]) -> Json:
         *(timing.profile for timing in stored.results(Timing)),
         *(failure.profile for failure in stored.results(Failure)),
     ]
-    return summary(stored, samples, list(dict.fromkeys(names)))
+    found = summary(stored, samples, list(dict.fromkeys(names)))
+    written = (found["search"] or {}).get("written")
+    command = written and shlex.join(["rig", "run", "--profile", written, *benchmark_options(stored.manifest.source)])
+    return found | {"next": command}

@@ -3,19 +3,16 @@
 import math
 import shlex
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from rig.analysis.drift import are_apart, compared_by_profile, is_at_floor, summary
 from rig.schema.drift import Answer, BaselineDone, Cost, Failed, Forced
-from rig.schema.errors import RigError
 from rig.schema.hardware import Sample
 from rig.schema.measurement import Loaded, Measurement
 from rig.schema.profile import Profile
 from rig.schema.record import Json
-from rig.store.folder import RunFolder
 from rig.workflows.drift.progress import pass_seconds
-from rig.workflows.traffic import BUILT_IN_SUITES
+from rig.workflows.traffic import benchmark_options
 
 FAR_KL = 0.25  # a rule of thumb
 
@@ -67,9 +64,12 @@ def _why_not(row: Json, rows: Sequence[Json], loads: Mapping[str, Loaded], basel
     """`rows` are in order of KL."""
     if not row["tokens"] or not {row["profile"], baseline} <= loads.keys():
         return None
-    lock = loads[row["profile"]].lock
-    if lock.weights and lock.identity() == loads[baseline].lock.identity():
+    own, theirs = loads[row["profile"]], loads[baseline]
+    if own.lock.weights and own.lock.identity() == theirs.lock.identity():
         return "it is a copy of the baseline"
+    is_same_server = own.profile.url == theirs.profile.url and own.lock.effective == theirs.lock.effective
+    if own.profile.is_attached and is_same_server and row["at_floor"]:
+        return "its server seems to have still held the baseline's model"
     if row["interval"] and row["interval"][0] > FAR_KL:
         return f"its KL is over {FAR_KL}, which usually means damage"
     for other in rows[: rows.index(row)]:
@@ -104,18 +104,9 @@ def _run_command(stored: Measurement, baseline: Profile, profiles: list[Profile]
     command += next((["--like", each.like] for each in (*profiles, baseline) if each.like), [])
     if any(word.partition("=")[0] == "--weights" for word in stored.commands[-1].command) and profiles[0].weights:
         command += ["--weights", profiles[0].weights]
-    return shlex.join([*command, *_benchmarks(stored.manifest.source)])
+    return shlex.join([*command, *benchmark_options(stored.manifest.source)])
 
 
 def _source(profile: Profile) -> str:
     source = profile.source or profile.name
     return str(Path(source).relative_to(Path.cwd())) if Path(source).is_relative_to(Path.cwd()) else source
-
-
-def _benchmarks(source: str | None) -> list[str]:
-    with suppress(RigError, OSError):  # that run may have gone
-        if source:
-            options = RunFolder(Path(source)).manifest().options
-            named = options.model_dump(include={"domain", "suite", "tools"}, exclude_none=True)
-            return [word for key, value in named.items() for word in (f"--{key}", value)]
-    return [word for suite in BUILT_IN_SUITES for word in ("--suite", suite)]
