@@ -59,6 +59,7 @@ class Task(Record):
     assertions: int = 0  # those in its reward basis that only a judge can check
     actions: int | None = None  # the tool calls of its reference solution
     solution: tuple[ToolCall, ...] = ()  # those calls, with only the arguments that are compared
+    scenario: str | None = None  # what the simulated customer was told to want
     documents: dict[str, str] = {}  # that it needs, each with its closing words where they are known
     definition: str | None = None  # a digest of what it is graded against, where the benchmark has no hash
     groups: dict[str, str] = {}  # results are broken down by these, like {"family": "stop_discipline"}
@@ -77,6 +78,8 @@ class Check(Record):
     name: str
     passed: bool
     detail: str = ""
+    message: int | None = None  # the place in the conversation of the message that broke it, where one did
+    call: int | None = None  # and of the tool call in that message
 
 
 class Grade(Record):
