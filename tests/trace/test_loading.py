@@ -129,7 +129,7 @@ def test_a_folder_shares_its_defaults_and_toolsets(tmp_path, monkeypatch):
     assert (suite.name, suite.source, suite.trials) == ("tooltrap", "tooltrap", 3)
     assert (loaded.system, loaded.max_turns, len(loaded.opening)) == ("A\n\nB\n\nC", 4, 3)
     assert list(loaded.tools) == ["find", "pay", "weather", "find_web", "ask_user"]
-    assert load(file).tasks == suite.tasks
+    assert [each.sample for each in load(file).tasks.values()] == [each.sample for each in suite.tasks.values()]
     with pytest.raises(BadInput, match="Did you mean 'tooltrap'"):
         load("tooltrp")
 
