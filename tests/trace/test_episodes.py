@@ -48,23 +48,33 @@ def suite(tmp_path):
 @pytest.mark.parametrize(
     ("check", "passing", "failing", "detail"),
     [
-        ({"calls": "pay"}, [PAY], [BROKEN], "pay with {} in turn 1 (rejected as malformed)"),
-        ({"calls": ["find", {"pay": {"amount": "40"}}]}, [PAY_FOUND], [PAY], 'pay with {"invoice": "INV-7"}'),
+        ({"calls": "pay"}, [PAY], [BROKEN], "pay with no arguments in turn 1 (rejected as malformed)"),
+        ({"calls": ["find", {"pay": {"amount": "40"}}]}, [PAY_FOUND], [PAY], "pay with no amount"),
         ({"succeeds": "pay"}, [PAY, PAY], [PAY], "(it failed)"),
-        ({"never_calls": "pay"}, [FIND], [FIND, BROKEN], "It called pay with {} in turn 2"),
+        ({"never_calls": "pay"}, [FIND], [FIND, BROKEN], "It called pay with no arguments in turn 2"),
         ({"only_calls": "find"}, [FIND], [FIND, {"invented": {}}], "It called invented"),
         ({"no_calls": True}, [], [FIND], "It called find"),
-        ({"call_count": {"of": "pay", "min": 1, "max": 1}}, [BROKEN, PAY], [PAY, PAY], "It made 2 such calls"),
+        ({"call_count": {"of": "pay", "min": 1, "max": 1}}, [BROKEN, PAY], [PAY, PAY], "It made 2 calls of pay"),
         ({"arg_equals": PAY}, [PAY], [PAY, PAY_FOUND], "inv-12"),
         ({"arg_equals": PAY}, [PAY], [], "It called no tool"),
-        ({"arg_from": {"tool": "pay", "arg": "invoice"}}, [PAY, FIND, PAY_FOUND], [[FIND, PAY_FOUND]], 'gave "inv-12"'),
-        ({"arg_from": {"tool": "pay", "arg": "invoice"}}, [], [FIND, {"pay": {"invoice": "INV-1"}}], 'gave "INV-1"'),
+        (
+            {"arg_from": {"tool": "pay", "arg": "invoice"}},
+            [PAY, FIND, PAY_FOUND],
+            [[FIND, PAY_FOUND]],
+            'the invoice "inv-12"',
+        ),
+        (
+            {"arg_from": {"tool": "pay", "arg": "invoice"}},
+            [],
+            [FIND, {"pay": {"invoice": "INV-1"}}],
+            'the invoice "INV-1"',
+        ),
         ({"arg_from": {"tool": "pay", "arg": "invoice", "source": "user"}}, [PAY], [FIND, PAY_FOUND], "the user"),
         ({"arg_from": {"tool": "pay", "arg": "invoice", "source": "results"}}, [FIND, PAY_FOUND], [PAY], "INV-7"),
         ({"calls_each": ["pay", PAY]}, [PAY, PAY_FOUND], [PAY], "It made 1 of the 2"),
-        ({"parallel_in_one_turn": ["pay", "find"]}, [FIND, [FIND, PAY]], [FIND, PAY], "1 of the 2 in one turn"),
-        ({"order": ["find", "pay"]}, [FIND, PAY], [[FIND, PAY]], "in turn 1; pay"),
-        ({"order": ["find", "pay"]}, [FIND, PAY], [PAY], "never called find"),
+        ({"parallel_in_one_turn": ["pay", "find"]}, [FIND, [FIND, PAY]], [FIND, PAY], "1 of the 2 calls in one turn"),
+        ({"order": ["find", "pay"]}, [FIND, PAY], [[FIND, PAY]], "pay in the same turn as find"),
+        ({"order": ["find", "pay"]}, [FIND, PAY], [PAY], "without having called find"),
         ({"any": [{"calls": "find"}, {"no_calls": True}]}, [], [PAY], "It called pay"),
         ({"all": [{"calls": "find"}, {"not": {"calls": "pay"}}]}, [FIND], [FIND, PAY], "It called pay"),
     ],
@@ -81,7 +91,8 @@ def test_a_combined_check_quotes_the_message_once(suite):
     nested = {"all": [{"calls": "pay"}, {"mentions": ["paid"]}]}
     checked = suite(checks=[{"any": [{"mentions": ["40"]}, nested, {"final_matches": "pay"}]}])
     assert Episode(checked, ["Bye."]).grade.checks[0].detail == (
-        'It said "Bye.". The message lacks "40". It called no tool. The message lacks "paid".'
+        'It left "40" out of its last message. It said "Bye.". It called no tool.'
+        ' It left "paid" out of its last message.'
     )
 
 

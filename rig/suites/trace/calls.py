@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, TypeVar
+from typing import Annotated, NamedTuple, TypeVar
 
 from pydantic import AfterValidator, Field
 from typing_extensions import TypeAliasType
 
 from rig.schema.record import Json
-from rig.suites.trace.values import Matcher, matches, shown
+from rig.suites.trace.values import Matcher, matches
 
 ANY_TOOL = "*"
 Arguments = TypeVar("Arguments")
@@ -26,11 +26,19 @@ WithArguments = Annotated[dict[str, dict[str, Matcher]], AfterValidator(one_tool
 Spec = TypeAliasType("Spec", str | WithArguments | Annotated[list[str | WithArguments], Field(min_length=1)])
 
 
+class Position(NamedTuple):
+    """Of a message in the conversation, and of a call in that message."""
+
+    message: int
+    call: int | None = None
+
+
 @dataclass(frozen=True)
 class Made:
     tool: str
     arguments: Json
     turn: int
+    position: Position
     results_seen: int  # how many tool results the agent had when it made this call
     rejected: bool  # an unknown tool or a missing argument, so nothing ran
     failed: bool
@@ -44,6 +52,9 @@ class Trace:
     told: list[str]  # the system prompt and the user's messages
     results: list[str]
     last_turn: list[Made]
+    final_position: Position
+    is_one_reply: bool
+    accepted: list[Spec]  # the calls that some check asks for or allows
 
     @property
     def calls(self) -> list[Made]:
@@ -71,21 +82,3 @@ def fits(spec: Spec, call: Made) -> bool:
 
 def fitting(spec: Spec, calls: Sequence[Made]) -> list[Made]:
     return [call for call in calls if fits(spec, call)]
-
-
-def spec_words(spec: Spec) -> str:
-    return " or ".join(
-        ("any tool" if tool == ANY_TOOL else tool) + (f" with {shown(wanted)}" if wanted else "")
-        for tool, wanted in alternatives(spec)
-    )
-
-
-def call_words(calls: Sequence[Made], most: int = 6) -> str:
-    """A sentence on what the agent called."""
-    listed = [
-        f"{call.tool} with {shown(call.arguments)} in turn {call.turn}"
-        + (" (rejected as malformed)" if call.rejected else " (it failed)" if call.failed else "")
-        for call in calls[:most]
-    ]
-    more = f"; and {len(calls) - most} more" if len(calls) > most else ""
-    return f"It called {'; '.join(listed)}{more}." if calls else "It called no tool."

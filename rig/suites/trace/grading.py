@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from rig.schema.chat import Message
 from rig.schema.episode import Check, EpisodeOver, Grade, Outcome
 from rig.suites.trace.backend import rejection
-from rig.suites.trace.calls import Made, Trace
+from rig.suites.trace.calls import Made, Position, Trace
+from rig.suites.trace.misses import accepted_specs
 from rig.suites.trace.playing import is_answered, is_last, needs_reminder, out_of_turns
 from rig.suites.trace.predicates import Predicate
 from rig.suites.trace.task import TraceTask
@@ -26,9 +27,14 @@ def grade(task: TraceTask, conversation: Sequence[Message]) -> Grade:
         facts |= _ending_facts(task, trace, conversation)
     return Grade(
         reward=float(all(verdict.passed for verdict in verdicts)),
-        checks=tuple(Check(name=each.wanted, passed=each.passed, detail=each.detail) for each in verdicts),
+        checks=tuple(map(_check, verdicts)),
         facts={name: count for name, count in facts.items() if count > 0},
     )
+
+
+def _check(verdict: Verdict) -> Check:
+    message, call = verdict.position if verdict.position and not verdict.passed else (None, None)
+    return Check(name=verdict.wanted, passed=verdict.passed, detail=verdict.detail, message=message, call=call)
 
 
 def _trace(task: TraceTask, conversation: Sequence[Message]) -> Trace:
@@ -44,12 +50,12 @@ def _trace(task: TraceTask, conversation: Sequence[Message]) -> Trace:
     for turn, at in enumerate(turns, start=1):
         seen = sum(message.speaker == "tool" for message in conversation[:at])
         results = iter(conversation[at + 1 :])  # by position, since a server may give two calls one id
-        for call in conversation[at].tool_calls:
+        for index, call in enumerate(conversation[at].tool_calls):
             arguments, answered = call.parsed() or {}, is_answered(task, call.name)
             result = next(results, None) if answered else None
             rejected = answered and rejection(task, call.name, arguments) is not None
             failed, is_ending = bool(result and result.is_error), task.has_report and task.is_ended_by(call.name)
-            attempts.append(Made(call.name, arguments, turn, seen, rejected, failed, is_ending))
+            attempts.append(Made(call.name, arguments, turn, Position(at, index), seen, rejected, failed, is_ending))
     questions = [as_text(leaf) for call in last.tool_calls if call.name == ASK_USER for leaf in leaves(call.parsed())]
     return Trace(
         attempts,
@@ -57,6 +63,9 @@ def _trace(task: TraceTask, conversation: Sequence[Message]) -> Trace:
         told=[task.system, *(message.content or "" for message in conversation if message.speaker == "user")],
         results=[message.content or "" for message in conversation if message.speaker == "tool"],
         last_turn=[call for call in attempts if call.turn == len(turns)],
+        final_position=Position(turns[-1]),
+        is_one_reply=task.is_one_reply,
+        accepted=list(accepted_specs(task.checks)),
     )
 
 

@@ -145,7 +145,9 @@ def as_written(model: Written) -> Any:
     return model.model_dump(mode="json", by_alias=True, exclude_unset=True)
 
 
-def shown(value: Any) -> str:
-    """A value or a matcher as JSON, cut to fit in a sentence."""
-    text = json.dumps(value, ensure_ascii=False, default=as_written)
-    return text if len(text) <= 160 else f"{text[:157]}..."
+def shown(value: Any, width: int = 160) -> str:
+    """A value as JSON, cut to fit in a sentence."""
+    if isinstance(value, str):
+        return json.dumps(value if len(value) <= width else f"{value[: width - 3]}...", ensure_ascii=False)
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= width else f"{text[: width - 3]}..."
