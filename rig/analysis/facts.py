@@ -29,11 +29,15 @@ def first_turns(conversation: Sequence[Message], turns: int) -> Sequence[Message
     return conversation[: spoken[turns]] if len(spoken) > turns else conversation
 
 
+def is_transfer(call: ToolCall) -> bool:
+    return call.name.startswith("transfer_to_human")
+
+
 def trace_facts(conversation: Sequence[Message], task: Task, writes: Collection[str] | None) -> Json:
     calls = [call for message in conversation if message.speaker == "agent" for call in message.tool_calls]
     by_user = [call for message in conversation if message.speaker == "user" for call in message.tool_calls]
     written = None if writes is None else sum(call.name in writes for call in calls)
-    transfers = sum(call.name.startswith("transfer_to_human") for call in calls)
+    transfers = sum(map(is_transfer, calls))
     said = {
         speaker: [len(message.content) for message in conversation if message.speaker == speaker and message.content]
         for speaker in ("agent", "user")
@@ -77,8 +81,8 @@ def _documents(conversation: Sequence[Message], calls: Sequence[ToolCall], task:
 class Decisive:
     """Where a failed conversation went wrong."""
 
-    message: int
-    kind: str  # "wrong write", "extra write" or "end"
+    message: int | None  # None where no message is to blame
+    kind: str  # like "wrong write", "extra write" or "broken check"; "end" where no call or reply is to blame
     by: str | None = None
     call: str | None = None
     missing: tuple[str, ...] = ()  # writes of the reference solution that were never made
@@ -106,7 +110,7 @@ def decisive_point(conversation: Sequence[Message], task: Task, writes: Collecti
         max(len(conversation) - 1, 0),
         "end",
         missing=missing,
-        stopped_as_it_confirmed=bool(missing) and _stops_agreeing(conversation),
+        stopped_as_it_confirmed=bool(missing) and stops_agreeing(conversation),
     )
 
 
@@ -124,7 +128,7 @@ def _value(argument: Any) -> Any:
     return argument
 
 
-def _stops_agreeing(conversation: Sequence[Message]) -> bool:
+def stops_agreeing(conversation: Sequence[Message]) -> bool:
     if len(conversation) < 2 or conversation[-1].speaker != "user":
         return False
     question, answer = conversation[-2].content or "", conversation[-1].content or ""

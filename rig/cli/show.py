@@ -41,5 +41,7 @@ def command(
     episodes = [played.get(each.key, each) for each in episodes]
     if not episodes:
         raise BadInput(f"{stored.path} has no trial {trial}. Its last is {stored.trials - 1}.")
-    document = {"run": stored.path, "episodes": [conversation_document(episode) for episode in episodes]}
-    return present(document, as_json, lambda _: (line for episode in episodes for line in conversation_lines(episode)))
+    document = {"run": stored.path, "episodes": [conversation_document(stored, episode) for episode in episodes]}
+    return present(
+        document, as_json, lambda _: (line for episode in episodes for line in conversation_lines(stored, episode))
+    )
