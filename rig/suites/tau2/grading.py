@@ -8,7 +8,7 @@ from pydantic import BaseModel, StrictBool, ValidationError
 
 from rig.schema.chat import Reply, ToolCall
 from rig.schema.episode import Check, EpisodeOver, Grade, Outcome, Task
-from rig.schema.record import Json
+from rig.schema.record import Json, flattened
 
 
 class _Result(BaseModel):
@@ -33,13 +33,30 @@ def checked_verdict(reply: Reply, assertions: int) -> Reply:
     return Reply(content=text, finish_reason=reply.finish_reason)
 
 
-def read_task(id: str, assertions: int, actions: list[Json], documents: dict[str, str]) -> Task:
+def read_task(id: str, assertions: int, actions: list[Json], documents: dict[str, str], scenario: object) -> Task:
     def compared(action: Json) -> Json:
         names = action.get("compare_args")
         return {name: value for name, value in action["arguments"].items() if names is None or name in names}
 
     solution = [ToolCall(id="", name=action["name"], arguments=json.dumps(compared(action))) for action in actions]
-    return Task(id=id, assertions=assertions, actions=len(actions), solution=tuple(solution), documents=documents)
+    return Task(
+        id=id,
+        assertions=assertions,
+        actions=len(actions),
+        solution=tuple(solution),
+        scenario=read_scenario(scenario),
+        documents=documents,
+    )
+
+
+def read_scenario(scenario: object) -> str | None:
+    """A task's `user_scenario`, as a labelled paragraph for each of its parts."""
+    parts = flattened(scenario if isinstance(scenario, dict) else {})
+    told = {key.rpartition(".")[2]: text.strip() for key, text in parts if isinstance(text, str)}
+    paragraphs = (
+        f"{key.replace('_', ' ').capitalize()}: {text}" for key, text in told.items() if text and key != "domain"
+    )
+    return "\n\n".join(paragraphs) or None
 
 
 def listing(task: Task) -> Task:

@@ -112,7 +112,8 @@ def _profile(role: Role, speaker: tau2.Speaker) -> Profile:
 def _tasks(results: tau2.Results) -> list[Task]:
     def described(task: tau2.Task) -> Task:
         criteria = task.evaluation_criteria.model_dump() if task.evaluation_criteria else {}
-        found = read_task(task.id, 0, criteria.get("actions") or [], dict.fromkeys(task.required_documents or (), ""))
+        documents = dict.fromkeys(task.required_documents or (), "")
+        found = read_task(task.id, 0, criteria.get("actions") or [], documents, task.user_scenario)
         graded_on = [criteria.get(key) or None for key in ("communicate_info", "env_assertions", "reward_basis")]
         return found.model_copy(
             update={"definition": digest([[call.canonical() for call in found.solution], graded_on])[:16]}

@@ -107,6 +107,7 @@ class Criteria(BaseModel, extra="allow"):
 
 class Task(BaseModel, extra="allow", coerce_numbers_to_str=True):
     id: str
+    user_scenario: Any = None
     evaluation_criteria: Criteria | None = None
     required_documents: list[str] | None = None
 

@@ -58,6 +58,7 @@ class Domain:
                 "assertions": len(_judged_assertions(task)),
                 "actions": [action.model_dump(mode="json") for action in _actions(task)],
                 "documents": {name: endings.get(name, "") for name in getattr(task, "required_documents", None) or ()},
+                "scenario": task.user_scenario.model_dump(mode="json"),
             }
             for task in self.tasks.values()
         ]
