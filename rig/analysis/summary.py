@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import asdict
 
 from rig.analysis.caveats import caveats, marks
+from rig.analysis.matches import episode_matches, run_matches
 from rig.analysis.score import baseline, best_script, group_scores, ratio, score, unjudged_tasks, was_answered
 from rig.analysis.usage import Telemetry, Usage
 from rig.schema.chat import ROLES, Role
@@ -37,6 +38,7 @@ def summarise(run: Run, samples: Iterable[Sample]) -> Json:
         **asdict(result),
         "do_nothing": asdict(baseline(episodes if answered else (), run.tasks)),
         "best_script": best_script(episodes, run.tasks, run.manifest.catalogue),
+        **run_matches(episodes),
         "left_out_tasks": list(run.left_out),
         "unjudged_tasks": unjudged,
         "upper_bound": unjudged > 0,
@@ -106,6 +108,7 @@ def _describe_episode(run: Run, episode: Episode, usage: Usage) -> Json:
         "failed_checks": [check.model_dump() for check in episode.grade.checks if not check.passed]
         if episode.grade
         else [],
+        **episode_matches(episode),
         "do_nothing_passes": run.tasks[episode.task].passes_idle,
         "twin_of": run.tasks[episode.task].twin_of,
         "drawn": episode.drawn or None,

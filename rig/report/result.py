@@ -7,9 +7,15 @@ from rig.report import text
 from rig.report.progress import standing
 from rig.report.text import Row
 from rig.schema.record import Json
+from rig.schema.units import plural
 
 EPISODE_HEADER = ("task", "outcome", "trial", "turns", "time", "prefill tok/s", "decode tok/s", "reasoning", "Wh")
 GROUP_HEADER = ("pass^1", "95% interval", "passed")
+_MATCHED = {
+    "read_actions": "reference calls made",
+    "write_actions": "reference calls made",
+    "database_match": "ended like the reference",
+}
 
 
 def title(summary: Json) -> str:
@@ -54,9 +60,20 @@ def score_facts(summary: Json) -> Iterator[tuple[str, str]]:
         yield "doing nothing", f"scores {text.percent(idle['pass_rate'])} on these tasks; {rest}"
     if script := summary["best_script"]:
         yield "best script", f"scores {text.percent(script['pass_rate'])} with no skill ({script['name']})"
+    for name, what in _MATCHED.items():
+        if row := summary[name]:
+            share = f"{text.percent(row['rate'])}, {row['matched']} of {row['total']} {what}"
+            yield name.replace("_", " "), f"{share if row['total'] else 'none in the reference'} ({_coverage(row)})"
     yield "outcomes", ", ".join(f"{count} {outcome}" for outcome, count in summary["outcomes"].items())
     if summary["facts"]:
         yield "counts", ", ".join(f"{name}: {count}" for name, count in summary["facts"].items())
+
+
+def _coverage(row: Json) -> str:
+    left_out = {"ended without a grade": row["ungraded_episodes"], "did not record this": row["unrecorded_episodes"]}
+    whole = plural(row["episodes"] + sum(left_out.values()), "episode")
+    reasons = ", ".join(f"{count} {reason}" for reason, count in left_out.items() if count)
+    return f"covers {row['episodes']} of {whole}" + (f": {reasons}" if reasons else "")
 
 
 def _measured(*parts: tuple[str, str]) -> str:

@@ -82,10 +82,19 @@ class Check(Record):
     call: int | None = None  # and of the tool call in that message
 
 
+class ReferenceAction(Record):
+    name: str
+    tool_type: str  # in tau2's words: read, write, think or generic
+    matched: bool  # some call of the episode had its name and arguments
+
+
 class Grade(Record):
     reward: float
     checks: tuple[Check, ...] = ()
     facts: dict[str, int] = {}  # a suite's own counts, summed in the result, like {"distractor picks": 1}
+    # tau2 reports these two whether or not the reward rests on them.
+    actions: tuple[ReferenceAction, ...] | None = None
+    database_match: bool | None = None
 
     @property
     def outcome(self) -> Outcome:

@@ -41,17 +41,19 @@ async def export_results(folder: RunFolder, target: Path) -> int:
     scored = [episode for episode in run.episodes.values() if episode.outcome.is_scored]
     if not scored:
         raise BadInput(f"{run.path} has no finished episode to export. Continue it with `rig resume`.")
-    head = {
+    head: Json = {
         "timestamp": run.manifest.created,
         **await _info_and_tasks(folder, run, list(dict.fromkeys(each.task for each in scored))),
     }
+    tasks = {task["id"]: task for task in head["tasks"]}
     with replacing(target) as draft, draft.open("w", encoding="utf-8") as file:
         file.write(json.dumps(head).removesuffix("}") + ', "simulations": [')
         episodes = (
             each for each in counting("Exporting", folder.conversations(run), len(scored)) if each.outcome.is_scored
         )
         for place, episode in enumerate(episodes):
-            file.write(("," if place else "") + "\n" + json.dumps(exported_simulation(run, episode)))
+            simulation = exported_simulation(run, episode, tasks.get(episode.task, {}))
+            file.write(("," if place else "") + "\n" + json.dumps(simulation))
         file.write("\n]}\n")
     return len(scored)
 

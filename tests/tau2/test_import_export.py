@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from rig import frames
-from rig.suites.tau2.importing import WRITES
+from rig.suites.tau2.tools import known_tool_types, writes_among
 from tests.support import recordings
 from tests.support.model_server import Says
 from tests.support.user import EASY, HARD, OFFLINE, chat
@@ -45,7 +45,7 @@ def test_every_recording_imports_and_rescores_to_upstreams_rewards(rig, file):
         task for task in expected if rewards(after)[task] != rewards(before)[task]
     }
     assert all(each["why"] for each in after["changes"])
-    assert after["pins"]["grader"]["writes"] == sorted(WRITES[recordings.domain(file)].split())
+    assert tuple(after["pins"]["grader"]["writes"]) == writes_among(known_tool_types(recordings.domain(file)))
     graded = [each for each in after["episodes"] if each["earlier_rewards"]]
     assert graded and all(each["earlier_rewards"] == [rewards(before)[each["task"]]] for each in graded)
 

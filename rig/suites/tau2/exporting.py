@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from rig.schema.chat import Call, Role
-from rig.schema.episode import Episode, Outcome, as_message
+from rig.schema.episode import Episode, Grade, Outcome, as_message
 from rig.schema.record import Json
 from rig.schema.run import Run
 from rig.suites.tau2.importing import ENDINGS
@@ -33,7 +33,8 @@ def exported_info(run: Run, policy: str) -> Json:
     }
 
 
-def exported_simulation(run: Run, episode: Episode) -> Json:
+def exported_simulation(run: Run, episode: Episode, task: Json) -> Json:
+    """`task` is the episode's, in tau2's form."""
     began = datetime.fromtimestamp(episode.spans[0].start if episode.spans else 0)
     seconds = episode.seconds or 0
     return {
@@ -47,12 +48,31 @@ def exported_simulation(run: Run, episode: Episode) -> Json:
         "termination_reason": "user_stop"
         if episode.outcome.is_graded
         else _REASONS.get(episode.outcome, "unexpected_error"),
-        "reward_info": {"reward": episode.reward or 0.0, "reward_basis": None},
+        "reward_info": {"reward": episode.reward or 0.0, "reward_basis": None, **_matches(episode.grade, task)},
         "info": {"rig_outcome": episode.outcome.value},
         "messages": [
             {**message, "turn_idx": place, "timestamp": None} for place, message in enumerate(_messages(episode))
         ],
     }
+
+
+def _matches(grade: Grade | None, task: Json) -> Json:
+    """What tau2 makes its rows of actions and of database matches from."""
+    found: Json = {}
+    if grade and grade.database_match is not None:
+        found["db_check"] = {"db_match": grade.database_match, "db_reward": float(grade.database_match)}
+    wanted = (task.get("evaluation_criteria") or {}).get("actions") or []
+    if grade and grade.actions and [each.name for each in grade.actions] == [action["name"] for action in wanted]:
+        found["action_checks"] = [
+            {
+                "action": action,
+                "action_match": each.matched,
+                "action_reward": float(each.matched),
+                "tool_type": each.tool_type,
+            }
+            for action, each in zip(wanted, grade.actions, strict=True)
+        ]
+    return found
 
 
 def _messages(episode: Episode) -> Iterator[Json]:

@@ -2,12 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from pydantic import BaseModel, StrictBool, ValidationError
 
 from rig.schema.chat import Reply, ToolCall
-from rig.schema.episode import Check, EpisodeOver, Grade, Outcome, Task
+from rig.schema.episode import Check, EpisodeOver, Grade, Outcome, ReferenceAction, Task
 from rig.schema.record import Json, flattened
 
 
@@ -63,8 +63,26 @@ def listing(task: Task) -> Task:
     return Task(id=task.id, assertions=task.assertions, actions=task.actions)
 
 
-def read_grade(reward: Json) -> Grade:
-    return Grade(reward=reward["reward"], checks=tuple(_checks(reward)))
+def read_grade(reward: Json, task: Task, tool_types: Mapping[str, str]) -> Grade:
+    """`tool_types` is for versions of tau2 whose grades do not say which actions read and which write."""
+    return Grade(
+        reward=reward["reward"],
+        checks=tuple(_checks(reward)),
+        actions=_actions(reward, task, tool_types),
+        database_match=reward["db_check"]["db_match"] if reward.get("db_check") else None,
+    )
+
+
+def _actions(reward: Json, task: Task, tool_types: Mapping[str, str]) -> tuple[ReferenceAction, ...] | None:
+    if not reward.get("action_checks"):  # the task has none, or they were not checked
+        return () if reward.get("db_check") and not task.actions else None
+    actions = []
+    for each in reward["action_checks"]:
+        name = each["action"]["name"]
+        if not (tool_type := each.get("tool_type") or tool_types.get(name)):
+            return None
+        actions.append(ReferenceAction(name=name, tool_type=tool_type, matched=each["action_match"]))
+    return tuple(actions)
 
 
 def _checks(reward: Json) -> Iterator[Check]:

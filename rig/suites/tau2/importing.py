@@ -19,6 +19,7 @@ from rig.schema.record import Json, digest
 from rig.schema.run import Manifest
 from rig.suites.tau2 import results as tau2
 from rig.suites.tau2.grading import listing, read_grade, read_task
+from rig.suites.tau2.tools import known_tool_types, writes_among
 
 ENDINGS = {
     "max_steps": Outcome.STEP_LIMIT,
@@ -29,23 +30,6 @@ ENDINGS = {
     "timeout": Outcome.TIMEOUT,
     "user_error": Outcome.SIMULATOR_ERROR,
     "unexpected_error": Outcome.SERVER_ERROR,
-}
-# Results do not say which tools write. These are the built-in domains'; re-scoring learns any other's.
-WRITES = {
-    "airline": (
-        "book_reservation cancel_reservation send_certificate update_reservation_baggages update_reservation_flights"
-        " update_reservation_passengers"
-    ),
-    "retail": (
-        "cancel_pending_order exchange_delivered_order_items modify_pending_order_address modify_pending_order_items"
-        " modify_pending_order_payment modify_user_address return_delivered_order_items"
-    ),
-    "telecom": (
-        "connect_vpn disable_roaming disconnect_vpn enable_roaming grant_app_permission make_payment reboot_device"
-        " refuel_data reseat_sim_card reset_apn_settings resume_line send_payment_request set_apn_settings"
-        " set_network_mode_preference suspend_line toggle_airplane_mode toggle_data toggle_data_saver_mode"
-        " toggle_roaming toggle_wifi toggle_wifi_calling"
-    ),
 }
 
 
@@ -71,7 +55,7 @@ def imported_manifest(results: tau2.Results, command: Sequence[str]) -> Manifest
         data_hash="unknown",
         retrieval=info.retrieval_config,
         caveats=() if agent == "llm_agent" else (f"Its agent was '{agent}', not tau2's own llm_agent.",),
-        writes=tuple(WRITES[domain].split()) if domain in WRITES else None,
+        writes=writes_among(known_tool_types(domain)) or None,
     )
     tasks = _tasks(results)
     # With no hashes to go by, only results of the same tasks, commit and agent may be pooled as one series.
@@ -124,6 +108,7 @@ def _tasks(results: tau2.Results) -> list[Task]:
 
 def imported_events(results: tau2.Results) -> Iterator[Event]:
     tasks, seen = _tasks(results), Counter[str]()
+    tool_types = known_tool_types(results.info.environment_info.domain_name)
     played: dict[tuple[str, int], tau2.Simulation] = {}
     for simulation in sorted(results.simulations, key=lambda each: each.trial or 0):
         # A trial's number that is missing or taken becomes the next free one, so that nothing is dropped.
@@ -138,14 +123,14 @@ def imported_events(results: tau2.Results) -> Iterator[Event]:
     for trial in range(trials):
         for task in tasks:
             if found := played.get((task.id, trial)):
-                yield from _episode(found, trial)
+                yield from _episode(found, trial, _verdict(found, task, tool_types))
             else:
                 yield Ended(
                     at=0, task=task.id, trial=trial, outcome=Outcome.SERVER_ERROR, detail="tau2 kept no record of it"
                 )
 
 
-def _episode(simulation: tau2.Simulation, trial: int) -> Iterator[Event]:
+def _episode(simulation: tau2.Simulation, trial: int, verdict: Json) -> Iterator[Event]:
     key: Json = {"task": simulation.task_id, "trial": trial}
     began, before = _moment(simulation.start_time) or 0, None
     if simulation.duration:
@@ -161,10 +146,10 @@ def _episode(simulation: tau2.Simulation, trial: int) -> Iterator[Event]:
             seconds = message.generation_time_seconds or (at - before if at and before and at >= before else None)
             yield ModelCallEvent(at=at or began, call=_call(message, seconds), charged_seconds=0, **key)
         before = at
-    yield Ended(at=began + (simulation.duration or 0), **key, **_verdict(simulation))
+    yield Ended(at=began + (simulation.duration or 0), **key, **verdict)
 
 
-def _verdict(simulation: tau2.Simulation) -> Json:
+def _verdict(simulation: tau2.Simulation, task: Task, tool_types: dict[str, str]) -> Json:
     reason, grade = simulation.termination_reason, None
     if reason not in ("user_stop", "agent_stop"):
         own = (simulation.info or {}).get("rig_outcome")  # from an export, which has no name for some outcomes
@@ -174,7 +159,7 @@ def _verdict(simulation: tau2.Simulation) -> Json:
         return {"outcome": outcome, "detail": f"tau2 ended it with {reason}"}
     with suppress(KeyError, TypeError, ValueError):
         grade = Grade(reward=(simulation.reward_info or {})["reward"])
-        grade = read_grade(simulation.reward_info or {})
+        grade = read_grade(simulation.reward_info or {}, task, tool_types)
     if grade is None:
         return {"outcome": Outcome.GRADER_ERROR, "detail": "tau2 kept no reward for it", "is_whole": True}
     replies = sum(message.role == "assistant" for message in (simulation.messages or [])[1:])

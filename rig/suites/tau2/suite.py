@@ -15,6 +15,7 @@ from rig.suites.base import Ask, Note
 from rig.suites.tau2.grading import checked_verdict, listing, read_grade, read_task
 from rig.suites.tau2.process import Worker
 from rig.suites.tau2.sources import resolve
+from rig.suites.tau2.tools import known_tool_types, writes_among
 from rig.system.files import write_text
 from rig.system.places import cache
 
@@ -35,9 +36,11 @@ async def open_tau2(
                 f"Only banking_knowledge has retrieval variants. Leave out --retrieval for {options.domain}."
             )
         split = None if options.split == "base" else options.split
-        found = {"retrieval": summary["retrieval"], "writes": tuple(summary["writes"]), "split": split}
+        found = {"retrieval": summary["retrieval"], "writes": writes_among(summary["tool_types"]), "split": split}
         benchmark = source.benchmark.model_copy(update=found)
-        yield Tau2Suite(benchmark, [read_task(**task) for task in summary["tasks"]], worker, lenient)
+        # v1.0.1's reference solutions call a tool that the built-in engine lacks.
+        tool_types = known_tool_types(options.domain) | summary["tool_types"]
+        yield Tau2Suite(benchmark, [read_task(**task) for task in summary["tasks"]], tool_types, worker, lenient)
     finally:
         await worker.stop()
 
@@ -45,8 +48,10 @@ async def open_tau2(
 class Tau2Suite:
     default_trials = 1
 
-    def __init__(self, benchmark: Benchmark, tasks: list[Task], worker: Worker, lenient: bool) -> None:
-        self.benchmark, self._worker, self._lenient = benchmark, worker, lenient
+    def __init__(
+        self, benchmark: Benchmark, tasks: list[Task], tool_types: dict[str, str], worker: Worker, lenient: bool
+    ) -> None:
+        self.benchmark, self._tool_types, self._worker, self._lenient = benchmark, tool_types, worker, lenient
         self._tasks = {task.id: task for task in tasks}
         self.catalogue: Sequence[Task] = [listing(task) for task in tasks]
 
@@ -59,7 +64,7 @@ class Tau2Suite:
                     reward = await self._worker.run({"job": "describe", "task_id": task_id})
                 except EpisodeOver:
                     continue  # it stays unknown, and playing the task will show the fault
-                passes[task_id] = read_grade(reward).outcome is Outcome.PASSED
+                passes[task_id] = Grade(reward=reward["reward"]).outcome is Outcome.PASSED
             write_text(memo, json.dumps(passes))
         return [self._tasks[each].model_copy(update={"passes_idle": passes.get(each)}) for each in task_ids]
 
@@ -82,7 +87,8 @@ class Tau2Suite:
 
         messages = [message.model_dump(exclude={"reasoning"}) for message in conversation]
         job = {"job": "grade", "task_id": task_id, "conversation": messages, "judged": judge is not None}
-        return read_grade(await self._worker.run(job | {"lenient": self._lenient}, verdict))
+        reward = await self._worker.run(job | {"lenient": self._lenient}, verdict)
+        return read_grade(reward, self._tasks[task_id], self._tool_types)
 
     async def export(self, task_ids: Sequence[str], judged: bool) -> Json:
         """The policy, and the tasks in tau2's own form, with the reward basis that graded them."""

@@ -48,7 +48,7 @@ class Domain:
         for tool in environment.get_tools() + (environment.get_user_tools() if environment.user_tools else []):
             _ = tool.openai_schema
         kits = filter(None, [environment.tools, environment.user_tools])
-        self._writes = sorted({name for kit in kits for name in kit.tools if kit.tool_type(name).value == "write"})
+        self._tool_types = {name: kit.tool_type(name).value for kit in kits for name in kit.tools}
 
     def summary(self) -> dict[str, Any]:
         endings = _closing_words() if self.retrieval else {}
@@ -62,7 +62,7 @@ class Domain:
             }
             for task in self.tasks.values()
         ]
-        return {"tasks": tasks, "retrieval": self.retrieval, "writes": self._writes}
+        return {"tasks": tasks, "retrieval": self.retrieval, "tool_types": self._tool_types}
 
     def _environment_settings(self, task: Any) -> dict[str, Any]:
         if self.retrieval is None:
