@@ -1,6 +1,6 @@
-"""Whether trace facts predict failure better than knowing the task does."""
+"""Whether trace facts predict failure better than knowing the task does, and what a judge's answers add."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from rig.schema.record import Json
 FOLDS = 5
 RESAMPLES = 1000
 NEWTON_STEPS = 30  # it converges in about ten
+SUREST = 1e-4  # so that a plain yes or no has finite odds
 Floats = NDArray[np.float64]
 
 
@@ -17,33 +18,69 @@ def predictiveness(
     tasks: Sequence[str], failed: Sequence[bool], elsewhere: Sequence[float], facts: Sequence[Json]
 ) -> Json | None:
     """`elsewhere` is each episode's task's pass rate in the other runs. None if there is too little to learn from."""
-    names, groups = np.unique(tasks, return_inverse=True)
-    failures = np.array(failed, dtype=bool)
-    if len(names) < FOLDS:
+    if not (sample := _Sample(tasks, failed)).is_enough:
         return None
-    folds = _folds(groups)
-    if any(len(set(failures[folds != fold])) < 2 for fold in range(FOLDS)):
-        return None
-    features = sorted({name for each in facts for name, value in each.items() if isinstance(value, int | float)})
-    trace = np.log1p([[each[name] or 0 for name in features] for each in facts])
-    difficulty = 1 - np.array(elsewhere)
-
-    def fitted(inputs: Floats) -> Floats:
-        return np.asarray(np.choose(folds, [_log_odds(inputs, failures, folds != fold) for fold in range(FOLDS)]))
-
-    risks = {"task_pass_rate": difficulty, "trace": fitted(trace), "both": fitted(np.column_stack([trace, difficulty]))}
-    drawn = np.random.default_rng(0).multinomial(len(names), np.full(len(names), 1 / len(names)), RESAMPLES)
-    weights = np.vstack([np.ones(len(names)), drawn])
-    scores = {
-        name: np.array([_auroc(ranks, failures, each[groups]) for each in weights])
-        for name, ranks in _ranked(risks).items()
-    }
+    (features, trace), difficulty = _counts(facts), 1 - np.array(elsewhere)
+    risks = {"task_pass_rate": difficulty, "trace": sample.fitted(trace), "both": sample.fitted(trace, difficulty)}
+    scores = {name: sample.aurocs(risk) for name, risk in risks.items()}
     scores["trace_less_task"] = scores["trace"] - scores["task_pass_rate"]
-    described = {
-        name: {"auroc": float(each[0]), "interval": np.nanquantile(each[1:], [0.025, 0.975]).tolist()}
-        for name, each in scores.items()
-    }
-    return {"episodes": len(failures), "tasks": len(names), "features": features, **described}
+    return sample.described(features, scores)
+
+
+def added_by_signals(
+    tasks: Sequence[str],
+    failed: Sequence[bool],
+    elsewhere: Sequence[float] | None,
+    facts: Sequence[Json],
+    signals: Sequence[Mapping[str, float]],
+) -> Json | None:
+    """The AUROC of the facts and the task's pass rate, where that is known, without and with a judge's answers."""
+    features = sorted({name for each in signals for name in each})
+    if not (features and (sample := _Sample(tasks, failed)).is_enough):
+        return None
+    chances = np.clip([[each.get(name, np.nan) for name in features] for each in signals], SUREST, 1 - SUREST)
+    odds = np.log(chances / (1 - chances))
+    odds = np.where(np.isnan(odds), np.nanmean(odds, axis=0), odds)  # what is missing says nothing either way
+    known = [_counts(facts)[1], *([] if elsewhere is None else [1 - np.array(elsewhere)])]
+    scores = {"without": sample.aurocs(sample.fitted(*known)), "with": sample.aurocs(sample.fitted(*known, odds))}
+    found = sample.described(features, scores | {"gain": scores["with"] - scores["without"]})
+    # Cross-validation can put useless inputs below chance, and noise then seems a gain.
+    adds = found["gain"]["interval"][0] > 0 and found["with"]["interval"][0] > 0.5
+    return found | {"has_task_pass_rate": elsewhere is not None, "adds": adds}
+
+
+class _Sample:
+    """Episodes whose tasks stay whole, in the folds and in the bootstrap."""
+
+    def __init__(self, tasks: Sequence[str], failed: Sequence[bool]) -> None:
+        names, self._groups = np.unique(tasks, return_inverse=True)
+        self._tasks, self._failures, self._folds = len(names), np.array(failed, dtype=bool), _folds(self._groups)
+
+    @property
+    def is_enough(self) -> bool:
+        has_both = (len(set(self._failures[self._folds != fold])) == 2 for fold in range(FOLDS))
+        return self._tasks >= FOLDS and all(has_both)
+
+    def fitted(self, *columns: Floats) -> Floats:
+        inputs, folds = np.column_stack(columns), self._folds
+        return np.asarray(np.choose(folds, [_log_odds(inputs, self._failures, folds != fold) for fold in range(FOLDS)]))
+
+    def aurocs(self, risks: Floats) -> Floats:
+        """On the sample itself, and then on each resample. Every predictor gets the same ones."""
+        drawn = np.random.default_rng(0).multinomial(self._tasks, np.full(self._tasks, 1 / self._tasks), RESAMPLES)
+        ranks, weights = np.unique(risks, return_inverse=True)[1], np.vstack([np.ones(self._tasks), drawn])
+        return np.array([_auroc(ranks, self._failures, each[self._groups]) for each in weights])
+
+    def described(self, features: list[str], scores: Mapping[str, Floats]) -> Json:
+        return {"episodes": len(self._failures), "tasks": self._tasks, "features": features} | {
+            name: {"auroc": float(each[0]), "interval": np.nanquantile(each[1:], [0.025, 0.975]).tolist()}
+            for name, each in scores.items()
+        }
+
+
+def _counts(facts: Sequence[Json]) -> tuple[list[str], Floats]:
+    features = sorted({name for each in facts for name, value in each.items() if isinstance(value, int | float)})
+    return features, np.log1p([[each[name] or 0 for name in features] for each in facts])
 
 
 def _folds(groups: NDArray[np.intp]) -> NDArray[np.intp]:
@@ -67,10 +104,6 @@ def _log_odds(inputs: Floats, failures: NDArray[np.bool_], train: NDArray[np.boo
         risk = (1 + np.tanh(x @ weights / 2)) / 2
         weights -= np.linalg.solve(x.T * (risk * (1 - risk)) @ x + penalty, x.T @ (risk - y) + penalty @ weights)
     return np.asarray((design * weights).sum(axis=1))  # row by row, so that equal rows tie exactly
-
-
-def _ranked(risks: dict[str, Floats]) -> dict[str, NDArray[np.intp]]:
-    return {name: np.unique(risk, return_inverse=True)[1] for name, risk in risks.items()}
 
 
 def _auroc(ranks: NDArray[np.intp], failures: NDArray[np.bool_], weights: Floats) -> float:

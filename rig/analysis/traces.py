@@ -7,6 +7,7 @@ from statistics import fmean
 
 from rig.analysis.compare import Conversations
 from rig.analysis.facts import Decisive, decisive_point, first_turns, trace_facts
+from rig.analysis.signals import Judged, features, pushback, pushback_rates
 from rig.schema.episode import Episode, Outcome
 from rig.schema.errors import BadInput
 from rig.schema.record import Json
@@ -23,32 +24,41 @@ def decisive(run: Run, episode: Episode) -> Decisive | None:
     return decisive_point(episode.conversation(), run.tasks[episode.task], run.pins.graded_by.writes)
 
 
-def analyze(runs: Sequence[Run], conversations: Conversations, turns: int) -> Json:
-    if len(domains := {run.pins.benchmark.domain for run in runs}) > 1:
+def by_benchmark(runs: Sequence[Run], may_differ: bool) -> dict[str, list[Run]]:
+    groups = defaultdict(list)
+    for run in runs:
+        groups[run.pins.benchmark.domain].append(run)
+    if len(groups) > 1 and not may_differ:
         raise BadInput(
-            f"These runs are of different benchmarks ({', '.join(sorted(domains))}). Analyze one benchmark at a time."
+            f"These runs are of different benchmarks ({', '.join(sorted(groups))}). Analyze one benchmark at a time."
         )
+    return groups
+
+
+def analyze(runs: Sequence[Run], conversations: Conversations, turns: int, judged: Judged | None = None) -> Json:
+    """The runs are of one benchmark."""
     episodes = [
-        _describe(run, episode, turns) for run in runs for episode in conversations(run) if episode.outcome.is_scored
+        _describe(run, episode, turns, judged)
+        for run in runs
+        for episode in conversations(run)
+        if episode.outcome.is_scored
     ]
     settled = [each for each in episodes if not Outcome(each["outcome"]).is_error]
     tasks = _tasks(settled)
-    judged = [task for task in tasks if task["runs"] >= MIN_RUNS]
+    shared = [task for task in tasks if task["runs"] >= MIN_RUNS]
     unlike = len({(str(run.pins.graded_by.identity())) for run in runs}) > 1 or len(
         {(task.id, task.definition) for run in runs for task in run.tasks.values()}
     ) > len({task for run in runs for task in run.tasks})
     return {
         "runs": [run.path for run in runs],
         "turns": turns,
-        "means": {
-            name: _means(each["facts"] for each in settled if (each["outcome"] == "passed") == passed)
-            for name, passed in (("passed", True), ("failed", False))
-        },
+        "means": {name: _means(each["facts"] for each in own) for name, own in _by_result(settled).items()},
         "decisive": dict(Counter(each["decisive"]["kind"] for each in episodes if each["decisive"])),
         "tasks": tasks,
-        "everyone_passes": [task["task"] for task in judged if task["pass_rate"] == 1],
-        "nearly_nobody_passes": [task["task"] for task in judged if task["pass_rate"] <= RARELY],
+        "everyone_passes": [task["task"] for task in shared if task["pass_rate"] == 1],
+        "nearly_nobody_passes": [task["task"] for task in shared if task["pass_rate"] <= RARELY],
         "prediction": {key: _prediction(settled, key) for key in ("facts", "first_turns")},
+        "judge": judged and _judge(settled, judged),
         "notes": ["These runs were not graded alike. `rig rescore` grades them with the same tasks and grader."]
         if unlike
         else [],
@@ -56,18 +66,57 @@ def analyze(runs: Sequence[Run], conversations: Conversations, turns: int) -> Js
     }
 
 
-def _describe(run: Run, episode: Episode, turns: int) -> Json:
+def _describe(run: Run, episode: Episode, turns: int, judged: Judged | None) -> Json:
     conversation, task, writes = episode.conversation(), run.tasks[episode.task], run.pins.graded_by.writes
-    point = decisive(run, episode)
-    return {
+    point, opening = decisive(run, episode), first_turns(conversation, turns)
+    described = {
         "run": run.path,
         "task": episode.task,
         "trial": episode.trial,
         "outcome": episode.outcome.value,
         "facts": trace_facts(conversation, task, writes),
-        "first_turns": trace_facts(first_turns(conversation, turns), task, writes),
+        "first_turns": trace_facts(opening, task, writes),
         "decisive": point and asdict(point),
+        "judged": None,
     }
+    if judged and not episode.outcome.is_error and (signals := judged.signals(episode)) is not None:
+        # Where no message is to blame, as in an episode that passed, the decisive point is the last one.
+        end = len(conversation) - 1 if point is None or point.message is None else point.message
+        described["judged"] = {
+            "signals": signals,
+            "facts": features(signals),
+            "first_turns": features(signals, before=len(opening)),
+            "pushback_before_decisive": [value for place, value in pushback(signals).items() if place < end],
+        }
+    return described
+
+
+def _judge(episodes: Sequence[Json], judged: Judged) -> Json:
+    done = [each for each in episodes if each["judged"]]
+    answers = [signal["probability"] for each in done for signal in each["judged"]["signals"]]
+    closed = _by_result([each for each in done if not Outcome(each["outcome"]).is_open])
+    return {
+        "profile": judged.judge.name,
+        "id": judged.judge.id,
+        "questions": judged.questions.model_dump(),
+        "episodes": len(episodes),
+        "judged_episodes": len(done),
+        "answers": len(answers),
+        "unusable": answers.count(None),
+        "means": {name: _means(each["judged"]["facts"] for each in own) for name, own in _by_result(done).items()},
+        "pushback": {
+            name: pushback_rates([each["judged"]["pushback_before_decisive"] for each in own])
+            for name, own in closed.items()
+        }
+        if judged.questions.pushback
+        else None,
+        "prediction": _added_by_signals(episodes),
+    }
+
+
+def _by_result(episodes: Sequence[Json]) -> dict[str, list[Json]]:
+    results = (("passed", True), ("failed", False))
+    return {name: [each for each in episodes if (each["outcome"] == "passed") == passed] for name, passed in results}
 
 
 def _means(facts: Iterable[Json]) -> dict[str, float]:
@@ -95,7 +144,8 @@ def _tasks(episodes: Sequence[Json]) -> list[Json]:
     return sorted(described, key=lambda task: (task["pass_rate"], task["task"]))
 
 
-def _prediction(episodes: Sequence[Json], key: str) -> Json | None:
+def _with_pass_rates(episodes: Sequence[Json]) -> list[Json]:
+    """Those whose task was played in other runs, each with its pass rate there."""
     played, passed = Counter[object](), Counter[object]()
     for each in episodes:
         for scope in (each["task"], (each["task"], each["run"])):
@@ -105,14 +155,31 @@ def _prediction(episodes: Sequence[Json], key: str) -> Json | None:
     def elsewhere(counts: Counter[object], each: Json) -> int:
         return counts[each["task"]] - counts[each["task"], each["run"]]
 
-    usable = [each for each in episodes if elsewhere(played, each)]
-    if not usable:
+    usable = (each for each in episodes if elsewhere(played, each))
+    return [each | {"elsewhere": elsewhere(passed, each) / elsewhere(played, each)} for each in usable]
+
+
+def _prediction(episodes: Sequence[Json], key: str) -> Json | None:
+    if not (usable := _with_pass_rates(episodes)):
         return None
     from rig.analysis.prediction import predictiveness
 
-    return predictiveness(
-        [each["task"] for each in usable],
-        [each["outcome"] != "passed" for each in usable],
-        [elsewhere(passed, each) / elsewhere(played, each) for each in usable],
-        [each[key] for each in usable],
+    return predictiveness(*_labels(usable), [each["elsewhere"] for each in usable], [each[key] for each in usable])
+
+
+def _added_by_signals(episodes: Sequence[Json]) -> Json | None:
+    """Over the first turns only. A single run has no pass rates from elsewhere, so there the facts stand alone."""
+    from rig.analysis.prediction import added_by_signals
+
+    rated = _with_pass_rates(episodes)
+    usable = [each for each in rated or episodes if each["judged"]]
+    return added_by_signals(
+        *_labels(usable),
+        [each["elsewhere"] for each in usable] if rated else None,
+        [each["first_turns"] for each in usable],
+        [each["judged"]["first_turns"] for each in usable],
     )
+
+
+def _labels(episodes: Sequence[Json]) -> tuple[list[str], list[bool]]:
+    return [each["task"] for each in episodes], [each["outcome"] != "passed" for each in episodes]

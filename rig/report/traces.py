@@ -1,12 +1,14 @@
 """Trace analysis and changed verdicts, as text."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rig.report import text
 from rig.schema.record import Json
+from rig.schema.run import Run
 from rig.schema.units import plural
 
 MOST_FAILURES = 60
+_RESULTS = ("passed", "failed")
 
 
 def explain(point: Json) -> str:
@@ -33,15 +35,60 @@ def analysis_lines(analysis: Json) -> Iterator[str]:
             for each in failures[:MOST_FAILURES]
         ]
         yield from (*text.table(("task", "outcome", "decisive point", ""), rows, left=4), "")
-    means = analysis["means"]
-    names = dict.fromkeys([*means["passed"], *means["failed"]])
-    averages = [
-        (name.replace("_", " "), *(text.figure(means[kind].get(name)) for kind in ("passed", "failed")))
-        for name in names
-    ]
-    yield from (*text.table(("mean per episode", "passed", "failed"), averages), "")
+    yield from _means("mean per episode", analysis["means"])
     yield from text.labelled(_findings(analysis, failures))
+    if judge := analysis["judge"]:
+        yield ""
+        yield from _means("probability of yes", judge["means"]) if any(judge["means"].values()) else ()
+        yield from text.labelled(_judge_findings(judge, analysis["turns"]))
     yield from (f"- {note}" for note in analysis["notes"])
+
+
+def benchmarks_lines(study: Json) -> Iterator[str]:
+    for name, analysis in study["benchmarks"].items():
+        yield from (f"{name}:", "", *analysis_lines(analysis), "")
+
+
+def _means(title: str, means: Json) -> list[str]:
+    rows = [
+        (name.replace("_", " ").replace(".", ": ", 1), *(text.figure(means[kind].get(name)) for kind in _RESULTS))
+        for name in dict.fromkeys([*means["passed"], *means["failed"]])
+    ]
+    return [*text.table((title, *_RESULTS), rows), ""]
+
+
+def _judge_findings(judge: Json, turns: int) -> Iterator[tuple[str, str]]:
+    unusable = f", {judge['unusable']:,} of them unusable" if judge["unusable"] else ""
+    answers, episodes = plural(judge["answers"], "answer"), plural(judge["episodes"], "episode")
+    yield "judge", f"{judge['profile']}: {answers} on {judge['judged_episodes']:,} of {episodes}{unusable}"
+    if judge["judged_episodes"] < judge["episodes"]:
+        yield "", "the same command judges the rest"
+    for kind, rates in (judge["pushback"] or {}).items():
+        yield f"pushback, {kind}", _pushback(rates, "the end" if kind == "passed" else "the decisive point")
+    label = f"AUROC, the first {plural(turns, 'user turn')}"
+    if not (found := judge["prediction"]):
+        yield label, "unknown: it needs usable answers on five tasks, with passes and failures"
+        return
+    known = "trace facts and the task's pass rate" if found["has_task_pass_rate"] else "trace facts"
+    yield label, f"{known} {_auroc(found['without'])}; with the judge's answers {_auroc(found['with'])}"
+    gain = _auroc(found["gain"], "+")
+    yield "", f"the judge's answers add {gain}" if found["adds"] else f"the judge's answers add nothing clear: {gain}"
+
+
+def _pushback(rates: Json, point: str) -> str:
+    unknown = f"; {plural(rates['unknown'], 'episode')} left out for unusable answers" if rates["unknown"] else ""
+    if not rates["episodes"]:
+        return f"unknown{unknown}"
+    return (
+        f"before {point} in {rates['with_pushback']:,} of {plural(rates['episodes'], 'episode')}"
+        f" ({text.percent(rates['rate'])}), and in {text.percent(rates['message_rate'])} of"
+        f" {plural(rates['messages'], 'message')}{unknown}"
+    )
+
+
+def _auroc(found: Json, sign: str = "") -> str:
+    value, low, high = (f"{each:{sign}.2f}" for each in (found["auroc"], *found["interval"]))
+    return f"{value} ({low} to {high})"
 
 
 def _findings(analysis: Json, failures: list[Json]) -> Iterator[tuple[str, str]]:
@@ -72,13 +119,7 @@ def _findings(analysis: Json, failures: list[Json]) -> Iterator[tuple[str, str]]
         low, high = found["trace_less_task"]["interval"]
         finding = "better than" if low > 0 else "worse than" if high < 0 else "not clearly better or worse than"
         parts = (("trace facts", "trace"), ("the task's pass rate in other runs", "task_pass_rate"), ("both", "both"))
-        yield (
-            f"AUROC, {scope}",
-            "; ".join(
-                "{} {:.2f} ({:.2f} to {:.2f})".format(label, found[name]["auroc"], *found[name]["interval"])
-                for label, name in parts
-            ),
-        )
+        yield f"AUROC, {scope}", "; ".join(f"{label} {_auroc(found[name])}" for label, name in parts)
         yield "", f"as predictors of failure, trace facts are {finding} the task's pass rate"
 
 
@@ -86,13 +127,21 @@ def _some(tasks: list[str]) -> str:
     return text.shortened(", ".join(dict.fromkeys(tasks)), 300) or "none"
 
 
-def change_lines(changes: list[Json]) -> list[str]:
+def change_lines(changes: list[Json], runs: Sequence[Run]) -> list[str]:
+    first = 0 if len(runs) > 1 else 1  # only a study's rows name their run
     rows = [
-        (each["task"], str(each["trial"]), f"{each['before']} -> {each['after']}", text.shortened(each["why"], 120))
+        (
+            each["run"],
+            each["task"],
+            str(each["trial"]),
+            f"{each['before']} -> {each['after']}",
+            text.shortened(each["why"], 120),
+        )[first:]
         for each in changes
     ]
+    judges = dict.fromkeys(f"'{run.pins.judge.profile}'" for run in runs if run.pins.judge)
     return [
-        *(text.table(("task", "trial", "verdict", "why"), rows, left=4) if rows else []),
-        f"{plural(len(rows), 'verdict')} changed.",
+        *(text.table(("run", "task", "trial", "verdict", "why")[first:], rows, left=5) if rows else []),
+        f"{plural(len(rows), 'verdict')} changed." + (f" The judge is {', '.join(judges)}." if judges else ""),
         "",
     ]

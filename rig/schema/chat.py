@@ -6,8 +6,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
+from pydantic import Field
 from pydantic_core import from_json, to_json
 
 from rig.schema.record import Json, Record
@@ -39,6 +40,7 @@ class Request:
     role: Role
     messages: list[Json]
     tools: list[Json] | None = None
+    logprobs: int = 0  # how many alternatives to list for each token. It changes no reply, so it is not encoded
 
     @cached_property
     def encoded(self) -> bytes:
@@ -163,6 +165,11 @@ class Fault(Record):
     detail: str
 
 
+class Token(NamedTuple):
+    text: str
+    alternatives: tuple[tuple[str, float], ...]  # the likeliest tokens in its place, with their probabilities
+
+
 class Call(Record):
     role: Role
     request: str  # its fingerprint: storing whole requests would grow with the square of the conversation
@@ -170,6 +177,7 @@ class Call(Record):
     reply: Reply
     meter: CallMetrics
     fault: Fault | None = None
+    tokens: tuple[Token, ...] = Field((), exclude=True)  # those for which the server gave logprobs. Never stored
 
     @property
     def is_answer(self) -> bool:

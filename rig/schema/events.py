@@ -7,6 +7,7 @@ from pydantic import Field
 from rig.schema.chat import Call, Message, Role
 from rig.schema.episode import Grade, Limit, Outcome, Task
 from rig.schema.hardware import Machine, Speeds
+from rig.schema.judging import Judge
 from rig.schema.pins import Benchmark, ServerInfo
 from rig.schema.record import Json, Record
 
@@ -111,6 +112,7 @@ class Regraded(Record):
     at: float
     grader: Benchmark
     judged: bool
+    judge: Judge | None = None  # unless it is the one that the run was played with
     tasks: tuple[Task, ...]
     verdicts: tuple[Ended, ...]
 

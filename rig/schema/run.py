@@ -10,6 +10,7 @@ from rig.schema.chat import Role
 from rig.schema.episode import Episode, Key, Outcome, Task
 from rig.schema.events import Regraded, ServerRestarted, ServersStarted
 from rig.schema.hardware import Machine
+from rig.schema.judging import Judge
 from rig.schema.pins import Pins
 from rig.schema.profile import Profile, RunOptions, is_greedy
 from rig.schema.record import Record
@@ -120,7 +121,16 @@ class Run:
         pins, regrading = self.manifest.pins, self.regrading
         if regrading is None:
             return pins
-        return pins.model_copy(update={"grader": regrading.grader, "judge": pins.judge if regrading.judged else None})
+        judge = regrading.judge.lock if regrading.judge else pins.judge if regrading.judged else None
+        return pins.model_copy(update={"grader": regrading.grader, "judge": judge})
+
+    @property
+    def judge(self) -> Judge | None:
+        """The one whose verdicts are in the score."""
+        if self.regrading and self.regrading.judge:
+            return self.regrading.judge
+        lock, profile = self.pins.judge, self.manifest.profiles.get("judge")
+        return Judge(lock=lock, url=profile.url if profile else None) if lock else None
 
     @property
     def has_other_grader(self) -> bool:

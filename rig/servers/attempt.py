@@ -100,6 +100,7 @@ class Attempt:
             reply=reply,
             meter=meter,
             fault=fault,
+            tokens=tuple(self.stream.tokens),
         )
 
     def _redacted(self, reply: Reply) -> Reply:
@@ -207,6 +208,8 @@ def request_body(server: Server, request: Request, sampling: Sampling, seed: int
     if request.tools:
         body |= {"tools": request.tools, "tool_choice": "auto"}
         body |= {"parallel_tool_calls": True} if server.api.takes_parallel_calls else {}
+    if request.logprobs:
+        body |= {"logprobs": True, "top_logprobs": request.logprobs}
     if sampling.thinking is not None:
         body["chat_template_kwargs"] = {"enable_thinking": sampling.thinking}
     engine = server.effective.engine

@@ -70,10 +70,24 @@ class Delta(BaseModel):
         return delta
 
 
+class Alternative(BaseModel):
+    token: Lenient[str] = None
+    logprob: Lenient[Annotated[float, Field(le=0.001)]] = None  # a certain token's can be rounded up
+
+
+class Sampled(Alternative):
+    top_logprobs: Lenient[list[Alternative]] = None
+
+
+class Logprobs(BaseModel):
+    content: list[Sampled] | None = None
+
+
 class Choice(BaseModel):
     delta: Delta | None = None
     message: Delta | None = None  # from a server that does not stream
     finish_reason: str | None = None
+    logprobs: Lenient[Logprobs] = None
 
 
 class Details(BaseModel):

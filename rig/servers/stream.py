@@ -1,12 +1,13 @@
 """One streamed reply, put together and metered as it arrives."""
 
+import math
 import time
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from rig.schema.chat import CallMetrics, CountedBy, Fault, Reply, ToolCall
+from rig.schema.chat import CallMetrics, CountedBy, Fault, Reply, Token, ToolCall
 from rig.schema.record import Json
-from rig.servers.chunks import CallPiece, Chunk, Delta, Details, Function, Metrics, Timings, Usage
+from rig.servers.chunks import CallPiece, Choice, Chunk, Delta, Details, Function, Metrics, Timings, Usage
 from rig.servers.errors import ErrorReply
 
 N = TypeVar("N", int, float)
@@ -54,6 +55,7 @@ class Stream:
         self.is_whole = False  # the last chunk was one that only a finished reply has
         self.fault: Fault | None = None
         self.error: ErrorReply | None = None
+        self.tokens: list[Token] = []
         self._content: list[str] = []
         self._reasoning: list[str] = []
         self._calls: list[_Call] = []
@@ -86,6 +88,8 @@ class Stream:
             elif choice.message:
                 self.is_whole = True
                 self._add(choice.message, None)
+            if choice.logprobs:
+                self.tokens += _tokens(choice)
 
     def _add(self, delta: Delta, timings: Timings | None) -> None:
         thought, text = delta.reasoning_content or delta.reasoning, delta.content or delta.refusal
@@ -233,6 +237,22 @@ class Stream:
         if Reply(content=_joined(self._content)).leaks_markup:
             return None, None
         return (0, "server") if counted == 0 else (0, "stream") if self.pieces else (None, None)
+
+
+def _tokens(choice: Choice) -> list[Token]:
+    """None of a chunk that holds only thinking: a server can leave out a token's, and another must not pass for it."""
+    delta, sampled = choice.delta or Delta(), choice.logprobs.content if choice.logprobs else None
+    if (delta.reasoning_content or delta.reasoning) and not delta.content:
+        return []
+    return [
+        Token(
+            each.token or "",
+            tuple(
+                (top.token or "", math.exp(top.logprob)) for top in each.top_logprobs or () if top.logprob is not None
+            ),
+        )
+        for each in sampled or ()
+    ]
 
 
 def _parsed(arguments: list[str]) -> Json | None:

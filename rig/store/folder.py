@@ -48,7 +48,7 @@ def locate(reference: str) -> Path | None:
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
-    FILES = ("manifest.json", "journal.jsonl", "telemetry.jsonl", "source.json")
+    FILES = ("manifest.json", "journal.jsonl", "telemetry.jsonl", "source.json", "judgments.jsonl")
 
     @classmethod
     def find(cls, reference: str) -> "RunFolder":
@@ -97,6 +97,14 @@ class RunFolder:
     @property
     def claim(self) -> Path:
         return self.path / ".claim"
+
+    @property
+    def judgments(self) -> Path:
+        return self.path / "judgments.jsonl"
+
+    @property
+    def judging_claim(self) -> Path:
+        return self.path / ".judging.claim"
 
     @property
     def report(self) -> Path:

@@ -6,7 +6,6 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from zlib import crc32
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -16,10 +15,10 @@ from rig.schema.traffic import Conversation, StoredConversation
 from rig.store.encoding import NewerRig, refuse_if_newer
 from rig.store.folder import MEASUREMENT, RUNS, RunFolder, places
 from rig.store.lines import Appender, read_lines
+from rig.store.records import read_records, with_checksum
 from rig.system.files import write_text
 
 FORMAT = 1
-_CHECKSUM = b',"crc":'
 
 
 @cache
@@ -89,15 +88,11 @@ class MeasurementFolder:
     def read(self) -> Measurement:
         """A damaged line is counted and passed over, so what it held is measured again."""
         stored = Measurement(str(self.path), self.manifest())
-        for line in read_lines(self._results):
-            head = line.rpartition(_CHECKSUM)[0]
-            if line.strip() != _sealed(head):
+        for entry in read_records(self._results, _entries()):
+            if entry:
+                stored.entries.append(entry)
+            else:
                 stored.damaged_lines += 1
-                continue
-            try:
-                stored.entries.append(_entries().validate_json(head + b"}"))
-            except ValidationError:
-                raise NewerRig(self.path, f"a line of {self._results.name}") from None
         return stored
 
     @contextmanager
@@ -113,10 +108,6 @@ def latest_if_measurement() -> MeasurementFolder | None:
     return found[0] if found and all(run.last_written < found[0].last_written for run in RunFolder.all()) else None
 
 
-def _sealed(head: bytes) -> bytes:
-    return b"%s%s%d}" % (head, _CHECKSUM, crc32(head))
-
-
 @dataclass(frozen=True)
 class Results:
     """A measurement that is being written. `stored` always equals what reading the folder would give."""
@@ -126,7 +117,7 @@ class Results:
 
     def record(self, entry: Entry) -> None:
         try:
-            self._lines.append(_sealed(entry.model_dump_json().encode()[:-1]), durable=True)
+            self._lines.append(with_checksum(entry.model_dump_json()), durable=True)
         except OSError as error:
             raise RigError(
                 f"Cannot write the results of {self.stored.path}: {error.strerror}. Make room, then give the same"

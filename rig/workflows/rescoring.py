@@ -1,29 +1,40 @@
-"""Grading stored conversations again, with no server."""
+"""Grading stored conversations again. Only a judge that has not seen them needs a server."""
 
+import logging
 import os
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, suppress
+from typing import NamedTuple
 
+from rig.profiles.loading import profile_exists
 from rig.runner.order import trial_seed
 from rig.runner.replay import Diverged, rebuild_requests
 from rig.runner.spec import stored_options, with_typed
-from rig.schema.chat import Call, Reply, Request
+from rig.schema.chat import Request
 from rig.schema.episode import Episode, EpisodeOver, Outcome
 from rig.schema.errors import BadInput
 from rig.schema.events import Ended, Event, Regraded
+from rig.schema.judging import Judge
 from rig.schema.profile import RunOptions
 from rig.schema.record import Json
 from rig.schema.run import DAMAGED, Run
 from rig.servers.model import STALL_SECONDS
 from rig.store.folder import RunFolder
 from rig.store.integrity import damaged_end
-from rig.suites.base import Suite
+from rig.store.judgments import read_judgments
+from rig.suites.base import Ask, Suite
 from rig.suites.opening import open_suite
 from rig.system.claims import claim
 from rig.system.clock import now
+from rig.system.places import user_path
 from rig.system.progress import counting
 from rig.system.tasks import together
+from rig.workflows.judging.assertions import from_stored, own_verdicts, request_for
+from rig.workflows.judging.passes import Pass, Work
+from rig.workflows.judging.serving import JudgeSpec
 from rig.workflows.missing_steps import lacks_a_step
+
+log = logging.getLogger(__name__)
 
 
 def grading_options(run: Run, typed: Json) -> RunOptions:
@@ -37,22 +48,52 @@ def grading_options(run: Run, typed: Json) -> RunOptions:
     return options.model_copy(update={"split": None}) if run.manifest.is_imported else options  # a file names no split
 
 
-async def rescore(folder: RunFolder, typed: Json, undo: bool, wait: bool) -> list[Json]:
-    """Returns the verdicts that changed. It starts from the run as played, so no re-scoring limits a later one."""
-    async with claim(folder.claim, f"The run {folder.path}", wait):
-        with folder.writing() as journal:
-            run, played = journal.run, folder.as_played()
-            before = dict(run.episodes)
-            for event in _undoing(run, played) if undo else await _regrading(folder, run, played, typed):
+def names_a_lost_judge(folders: Sequence[RunFolder], reference: str) -> bool:
+    """Whether this is the judge that the runs were played with, and its file is gone. Its verdicts still stand."""
+    own = (folder.manifest().profiles.get("judge") for folder in folders)
+    exists = user_path(reference).is_file() or profile_exists(reference)
+    return not exists and all(each and reference in (each.name, each.source) for each in own)
+
+
+async def rescore(
+    folders: Sequence[RunFolder], typed: Json, judge: JudgeSpec | None, undo: bool, wait: bool
+) -> list[Json]:
+    """Returns the verdicts that changed. No run changes until every one is graded.
+
+    It starts from each run as played, so no re-scoring limits a later one.
+    """
+    async with AsyncExitStack() as stack:
+        for folder in folders:
+            await stack.enter_async_context(claim(folder.claim, f"The run {folder.path}", wait))
+        journals = [stack.enter_context(folder.writing()) for folder in folders]
+        runs = [_Stored(folder, each.run, folder.as_played()) for folder, each in zip(folders, journals, strict=True)]
+        if undo and not any(each.run.regrading for each in runs):
+            raise BadInput(f"{folders[0].path} was never re-scored, so there is nothing to undo.")
+        events = (
+            [_undoing(each.run, each.played) for each in runs] if undo else await _regrading_all(runs, typed, judge)
+        )
+        changes = []
+        for journal, own in zip(journals, events, strict=True):
+            before = dict(journal.run.episodes)
+            for event in own:
                 journal.record(event)
-    return [
-        _change(before[key], after) for key, after in run.episodes.items() if after.outcome is not before[key].outcome
-    ]
+            changed = (each for key, each in journal.run.episodes.items() if each.outcome is not before[key].outcome)
+            changes += [{"run": journal.run.path, **_change(before[each.key], each)} for each in changed]
+    return changes
+
+
+class _Stored(NamedTuple):
+    folder: RunFolder
+    run: Run
+    played: Run
+
+    def gradable(self) -> Iterator[Episode]:
+        return (episode for episode in self.folder.conversations(self.played) if episode.is_gradable)
 
 
 def _undoing(run: Run, played: Run) -> list[Event]:
     if run.regrading is None:
-        raise BadInput(f"{run.path} was never re-scored, so there is nothing to undo.")
+        return []
     verdicts = [
         Ended(at=now(), **{name: getattr(episode, name) for name in Ended.model_fields.keys() - {"at", "event"}})
         for episode in played.episodes.values()
@@ -62,32 +103,93 @@ def _undoing(run: Run, played: Run) -> list[Event]:
     return [Regraded(at=now(), grader=pins.benchmark, judged=bool(pins.judge), tasks=tasks, verdicts=tuple(verdicts))]
 
 
-async def _regrading(folder: RunFolder, run: Run, played: Run, typed: Json) -> list[Event]:
-    judged, verdicts, damaged = _uses_judge(played, typed.get("judge")), list[Ended](), list[Ended]()
-    async with open_suite(grading_options(run, typed), folder.log("worker"), STALL_SECONDS, rescoring=True) as suite:
-        known = {task.id for task in suite.catalogue}
-        if not known & run.tasks.keys():
-            raise BadInput(f"{suite.benchmark.source} has none of this run's tasks. Name the tasks that it played.")
-        tasks = await suite.describe([task for task in run.tasks if task in known])
-        own = played.pins.benchmark
-        if own.suite == "trace" and suite.benchmark.identity() != own.identity():
-            for episode in folder.conversations(played):  # one that has no grade, like a step limit, is scored too
-                if episode.steps and episode.detail != DAMAGED and not await lacks_a_step(suite, played, episode):
-                    await _refuse_if_unplayed(suite, played, episode, episode.task in known)
-        gradable = (episode for episode in folder.conversations(played) if episode.is_gradable)
-        episodes = counting("Grading", gradable, sum(episode.is_gradable for episode in played.episodes.values()))
+async def _regrading_all(runs: Sequence[_Stored], typed: Json, spec: JudgeSpec | None) -> list[list[Event]]:
+    if spec and all(each.played.pins.benchmark.suite != "tau2" for each in runs):
+        raise BadInput("Trace-graded suites have no assertions to judge. `rig analyze --judge` asks about their steps.")
+    async with AsyncExitStack() as stack:
+        opened: dict[RunOptions, Suite] = {}
+        suites = []
+        for folder, run, _ in runs:
+            if (options := grading_options(run, typed)) not in opened:
+                opening = open_suite(options, folder.log("worker"), STALL_SECONDS, rescoring=True)
+                opened[options] = await stack.enter_async_context(opening)
+            suites.append(suite := opened[options])
+            if not {task.id for task in suite.catalogue} & run.tasks.keys():
+                raise BadInput(f"{suite.benchmark.source} has none of this run's tasks. Name the tasks that it played.")
+        pairs = list(zip(runs, suites, strict=True))
+        work = [await _work(each, suite) for each, suite in pairs if spec and _has_assertions(suite)]
+        if spec and not work:
+            log.warning("No task of this benchmark has assertions that count, so '%s' is not asked.", spec.profile.name)
+        asked = await Pass(spec).run(work) if spec and work else None
+        return [
+            await _regrading(
+                each, suite, asked if asked and _has_assertions(suite) else _stored_judge(each, typed, spec)
+            )
+            for each, suite in pairs
+        ]
 
-        async def grade_some(waiting: Iterator[Episode]) -> None:
-            for episode in waiting:
-                seed = trial_seed(played.manifest.options.seed, episode.trial)
-                verdict = await _verdict(suite, episode, seed, judged, episode.task in known)
-                if verdict.outcome is not episode.outcome and await lacks_a_step(suite, played, episode):
-                    damaged.append(damaged_end(episode.key, episode.spans[-1].end if episode.spans else 0))
-                else:
-                    verdicts.append(verdict)
 
-        await together(grade_some(episodes) for _ in range(min(os.cpu_count() or 1, 16)))
-    regraded = Regraded(at=now(), grader=suite.benchmark, judged=judged, tasks=tuple(tasks), verdicts=tuple(verdicts))
+def _has_assertions(suite: Suite) -> bool:
+    return any(task.assertions for task in suite.catalogue)
+
+
+async def _work(stored: _Stored, suite: Suite) -> Work:
+    tasks, requests = {task.id for task in suite.catalogue if task.assertions}, list[list[Request]]()
+
+    async def collect(episode: Episode) -> None:
+        requests.append(await request_for(suite, stored.played, episode))
+
+    await _for_each(
+        counting("Finding what to ask", (each for each in stored.gradable() if each.task in tasks)), collect
+    )
+    return Work(stored.folder, lambda: requests, own_verdicts(stored.played, stored.gradable()))
+
+
+def _stored_judge(stored: _Stored, typed: Json, spec: JudgeSpec | None) -> Judge | None:
+    """The one in the score, unless `--judge` says none or names the run's own. After none, its own comes back."""
+    if typed.get("judge") == "none":
+        return None
+    return stored.played.judge if typed.get("judge") and not spec else stored.run.judge or stored.played.judge
+
+
+async def _for_each(episodes: Iterator[Episode], grade: Callable[[Episode], Awaitable[None]]) -> None:
+    async def grade_some() -> None:
+        for episode in episodes:
+            await grade(episode)
+
+    await together(grade_some() for _ in range(min(os.cpu_count() or 1, 16)))
+
+
+async def _regrading(stored: _Stored, suite: Suite, judge: Judge | None) -> list[Event]:
+    (folder, run, played), verdicts, damaged = stored, list[Ended](), list[Ended]()
+    known = {task.id for task in suite.catalogue}
+    tasks = await suite.describe([task for task in run.tasks if task in known])
+    own = played.pins.benchmark
+    if own.suite == "trace" and suite.benchmark.identity() != own.identity():
+        for episode in folder.conversations(played):  # one that has no grade, like a step limit, is scored too
+            if episode.steps and episode.detail != DAMAGED and not await lacks_a_step(suite, played, episode):
+                await _refuse_if_unplayed(suite, played, episode, episode.task in known)
+    answers = read_judgments(folder).answers | own_verdicts(played, stored.gradable()).answers if judge else {}
+    ask = from_stored(judge, answers) if judge else None
+
+    async def grade(episode: Episode) -> None:
+        seed = trial_seed(played.manifest.options.seed, episode.trial)
+        verdict = await _verdict(suite, episode, seed, ask, episode.task in known)
+        if verdict.outcome is not episode.outcome and await lacks_a_step(suite, played, episode):
+            damaged.append(damaged_end(episode.key, episode.spans[-1].end if episode.spans else 0))
+        else:
+            verdicts.append(verdict)
+
+    total = sum(episode.is_gradable for episode in played.episodes.values())
+    await _for_each(counting("Grading", stored.gradable(), total), grade)
+    regraded = Regraded(
+        at=now(),
+        grader=suite.benchmark,
+        judged=judge is not None,
+        judge=None if judge and played.judge and judge.id == played.judge.id else judge,
+        tasks=tuple(tasks),
+        verdicts=tuple(verdicts),
+    )
     return [*damaged, regraded]
 
 
@@ -105,28 +207,12 @@ async def _refuse_if_unplayed(suite: Suite, run: Run, episode: Episode, is_known
     )
 
 
-def _uses_judge(played: Run, typed: str | None) -> bool:
-    own = played.manifest.profiles.get("judge")
-    if typed not in (None, "none", own and own.name, own and own.source):
-        raise BadInput(
-            "Re-scoring calls no model: it uses the stored verdicts of the run's own judge, or with `--judge none`"
-            " leaves them out."
-        )
-    return played.pins.judge is not None and typed != "none"
-
-
-async def _verdict(suite: Suite, episode: Episode, seed: int, judged: bool, is_known: bool) -> Ended:
-    async def stored_verdict(request: Request) -> Reply:
-        for step in episode.steps:
-            if isinstance(step, Call) and step.request == request.fingerprint and not step.fault:
-                return step.reply
-        raise EpisodeOver(Outcome.GRADER_ERROR, "the judge was never asked this. `--judge none` re-scores without it")
-
+async def _verdict(suite: Suite, episode: Episode, seed: int, judge: Ask | None, is_known: bool) -> Ended:
     key: Json = {"at": now(), "task": episode.task, "trial": episode.trial, "is_whole": True}
     try:
         if not is_known:
             raise EpisodeOver(Outcome.GRADER_ERROR, f"{suite.benchmark.source} has no such task")
-        grade = await suite.grade(episode.task, seed, episode.conversation(), stored_verdict if judged else None)
+        grade = await suite.grade(episode.task, seed, episode.conversation(), judge)
     except EpisodeOver as over:
         return Ended(**key, outcome=over.outcome, detail=over.detail, resumable=episode.resumable)
     return Ended(**key, outcome=grade.outcome, grade=grade)

@@ -21,7 +21,15 @@ def test_a_judges_verdicts_come_back_after_they_were_left_out(rig):
     assert [rig("report", "a", "--out", out).status for out in ("a.html", "a.md")] == [0, 0]
     back = rig("rescore", "a", "--json")
     assert (back.outcomes, back.json["series"], len(judge.requests)) == (["failed"], played["series"], 1)
-    assert "calls no model" in rig("rescore", "a", "--judge", "model").error(2)
+
+    met = rig.serve(lambda _: unmet.replace("false", "true"), "other")
+    assert rig("rescore", "a", "--judge", "other", "--json").outcomes == ["passed"]
+    for _ in ("by its profile", "when that is gone"):
+        own = rig("rescore", "a", "--judge", "judge", "--json")
+        assert (own.outcomes, own.json["series"]) == (["failed"], played["series"])
+        (rig.folder / "profiles/judge.toml").unlink(missing_ok=True)
+    assert [len(each.requests) for each in (judge, met)] == [1, 1]
+    assert met.requests[0].messages == judge.requests[0].messages
 
 
 def test_a_rescoring_is_undone_even_when_the_tasks_that_it_replaced_are_gone(rig):

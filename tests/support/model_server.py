@@ -1,6 +1,7 @@
 """An OpenAI-compatible server on loopback whose replies, and faults, a function decides."""
 
 import json
+import math
 import socket
 import threading
 import time
@@ -194,6 +195,18 @@ def delta(finish=None, **fields):
 
 def calling(index, call_id, name, arguments):
     return delta(tool_calls=[{"index": index, "id": call_id, "function": {"name": name, "arguments": arguments}}])
+
+
+def token(text, alternatives, key="content", finish=None):
+    """A chunk of one token, with the probabilities of the likeliest in its place."""
+    top = [{"token": each, "logprob": math.log(chance) if chance else -9999.0} for each, chance in alternatives.items()]
+    chunk = delta(finish, **{key: text})
+    chunk["choices"][0]["logprobs"] = {"content": [{"token": text, "logprob": -0.1, "top_logprobs": top}]}
+    return chunk
+
+
+def yes_with(chance):
+    return events(token("Yes" if chance > 0.5 else "No", {"Yes": chance, "No": 1 - chance}, finish="stop"))
 
 
 def events(*chunks):

@@ -104,7 +104,8 @@ class LlamaCppPython(GgmlEngine, PythonEngine):
         return {"PYTHONUNBUFFERED": "1"}
 
     def adapt(self, body: Json) -> Json:
-        return body | {
+        """Without `--logits_all`, a request for log-probabilities fails."""
+        return {key: value for key, value in body.items() if key not in ("logprobs", "top_logprobs")} | {
             "messages": [{**message, "content": message.get("content") or ""} for message in body["messages"]]
         }
 
