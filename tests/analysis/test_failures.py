@@ -39,14 +39,14 @@ def why(steps, checks=(DATABASE,), solution=(LOOK, CANCEL), writes=WRITES, **epi
         ),
         (
             CANCELS + act("cancel", order_id="B", reason="late"),
-            "The agent called cancel for B, a write that is not in the reference.",
+            "The agent made an extra write: cancel for B.",
             3,
             "extra write",
         ),
-        (CANCELS * 2, "The agent called cancel for A more often than the reference solution does.", 3, "extra write"),
+        (CANCELS * 2, "The agent repeated a write: cancel for A.", 3, "extra write"),
         (
             act("toggle", "user"),
-            "The customer called toggle, a write that is not in the reference. Missing write: cancel for A.",
+            "The customer made an extra write: toggle. Missing write: cancel for A.",
             1,
             "extra write",
         ),
@@ -118,10 +118,7 @@ def gives_back(**changed):
 )
 def test_a_write_that_left_no_difference_is_passed_over(harmless):
     failure = why(harmless + act("cancel", order_id="B"), solution=[RETURN])
-    assert (failure.message, failure.reason) == (
-        len(harmless) + 1,
-        "The agent called cancel for B, a write that is not in the reference.",
-    )
+    assert (failure.message, failure.reason) == (len(harmless) + 1, "The agent made an extra write: cancel for B.")
 
 
 def test_an_order_of_items_is_blamed_only_when_nothing_else_is():
@@ -142,6 +139,27 @@ def test_an_assertion_on_the_state_blames_what_is_missing_before_what_is_extra()
         None,
     )
     assert failure.problems == ('The final state failed the check "can send mms", with expected_status true.',)
+
+
+def test_an_assertion_on_the_state_blames_an_extra_write_only_if_there_is_one():
+    assert why(CANCELS + act("toggle", "user"), [STATE]).message == 3
+    failure = why(CANCELS + act("toggle", "user") + act("move"), [STATE])
+    assert (failure.reason, failure.message) == (
+        'The final state failed "can send mms". Extra writes: toggle and move.',
+        None,
+    )
+
+
+def test_a_missing_write_is_named_however_long_the_rest():
+    failure = why(act("cancel", order_id="A", result="Error: " + "no " * 99), solution=[CANCEL, RETURN])
+    assert failure.reason.endswith("… Missing write: give_back.") and len(failure.reason) <= 140
+
+
+def test_a_customer_who_left_too_soon_is_marked():
+    agrees = says("agent", "That failed. Shall I try again?") + says("user", "yes ###STOP###")
+    assert why(act("cancel", order_id="A", result="Error") + agrees).message == 4
+    failure = explain(*failed(says("agent", "Hi!") + says("user", "###STOP###"), [DATABASE], [CANCEL], WRITES))
+    assert failure.message == 1 and failure.reason.startswith("The customer left before the agent's first reply.")
 
 
 @pytest.mark.parametrize("ids", [("x", "y"), ("x", "x")])
@@ -177,7 +195,7 @@ def test_no_call_is_blamed_where_the_writes_or_the_checks_are_unknown():
 def test_a_loop_marks_the_first_repeat_and_lists_it_once():
     refused = act("cancel", order_id="B", result="Error: No such order")
     failure = why(CANCELS + refused * 10, outcome="loop", detail="the agent repeated itself 10 times in a row")
-    assert failure.reason == "The agent made the same cancel call 10 times, and it was refused each time."
+    assert failure.reason == "The agent made the same refused call of cancel 10 times."
     assert (failure.message, [pair.status for pair in failure.calls]) == (5, ["missing", "matched", "refused"])
 
 
@@ -240,7 +258,7 @@ def test_real_failures_follow_the_checks_that_failed(rig, name):
 def test_show_explains_a_real_failure(rig):
     rig("import", recordings.RECORDINGS / "airline-qwen25_7b-ollama.json.gz", "--out", "runs/a")
     shown = rig("show", "a", "--task", "3").out
-    assert "Why: The agent called send_certificate for anya_garcia_5901, a write that is not in the reference." in shown
+    assert "Why: The agent made an extra write: send_certificate for anya_garcia_5901." in shown
     assert [line.split()[0] for line in shown.splitlines() if line.endswith("<- decisive")] == ["13.", "->"]
     [episode] = rig("show", "a", "--task", "3", "--json").json["episodes"]
     failure = episode["failure"]

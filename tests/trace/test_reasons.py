@@ -93,6 +93,21 @@ def test_endings(why):
     assert wrong_tool.message == 1 and wrong_tool.reason.startswith("The agent called find, and not pay.")
 
 
+def test_a_statement_of_the_right_kind_is_told_by_its_wrong_ids(why):
+    failure = why([{"asks": {"reason": "conflict", "ids": ["A-1", "B-2"]}}], [ask(ids=["a-1", "C-3"])])
+    assert failure.reason.endswith('"conflict", but should not have named "C-3", and did not name "B-2".')
+
+
+def test_a_long_value_is_kept_whole_in_the_problem(why):
+    failure = why([{"calls": {"pay": {"invoice": "a" * 80}}}], [{"pay": {"invoice": "a" * 79 + "b"}}, DONE])
+    assert failure.reason.startswith("The agent called pay with the wrong invoice.")
+    assert "a" * 79 + "b" in failure.problems[0]
+
+
+def test_of_calls_made_together_the_one_that_no_check_names_is_beyond_the_count(why):
+    assert why([{"calls": "pay"}, {"call_count": {"max": 1}}], [[FIND, PAY]], max_turns=1).call == 0
+
+
 def test_matchers_read_as_words(why):
     wanted = {
         "query": {"$keywords": ["roof", ["tile", "slate"]], "$pattern": "^(a|b)+$"},

@@ -42,8 +42,8 @@ def cause(episode: Episode, conversation: Sequence[Message], made: Sequence[Made
     happened = problem(episode)
     if episode.outcome in _RAN_ON and (repeats := _repeats(conversation, made)):
         first = repeats[0]
-        refused = ", and it was refused each time" if first.is_refused else ""
-        repeated = f"{speaker(first.by)} made the same {first.call.name} call {len(repeats)} times{refused}."
+        refused = "refused " if first.is_refused else ""
+        repeated = f"{speaker(first.by)} made the same {refused}call of {first.call.name} {len(repeats)} times."
         reason = line(repeated) if episode.outcome is Outcome.LOOP else line(repeated, _brief(episode, happened))
         return Cause.at(repeats[1], "repeated call", reason)
     last = episode.steps[-1] if episode.steps else None
@@ -51,6 +51,8 @@ def cause(episode: Episode, conversation: Sequence[Message], made: Sequence[Made
     if isinstance(last, Call) and not last.fault and last.role == _REPLIES.get(episode.outcome):
         broken = (at for at, call in enumerate(last.reply.tool_calls) if not call.name or call.parsed() is None)
         if (call := next(broken, None)) is not None or last.reply.is_empty:
+            if episode.detail.startswith(_IMPORTED):  # tau2 does not say what was wrong with it
+                happened = f"{speaker(last.role)}'s {'reply was empty' if call is None else 'tool call was broken'}."
             return Cause(line(happened), "bad reply", len(conversation) - 1, call)
     return Cause(line(happened))
 

@@ -121,14 +121,14 @@ def _candidates(
     """Each call that could stand for the reference's, with a cost that is lowest for the likeliest."""
     wanted, same_tool = arguments_of(reference), [each for each in made if each.call.name == reference.name]
     key = subject(wanted) or ""
+    acted_on = [each.arguments.get(key) for each in same_tool if not each.is_refused]
     for each in same_tool:
         unlike = [name for name, value in wanted.items() if not agrees(value, each.arguments.get(name))]
         reordered = tuple(name for name in unlike if _is_unordered_match(wanted[name], each.arguments.get(name)))
         differing = tuple(name for name in unlike if name not in reordered)
         if is_write is False and differing and len(differing) == len(wanted):
             continue  # a look at another record
-        is_retried = any(not o.is_refused and o.arguments.get(key) == each.arguments.get(key) for o in same_tool)
-        if each.is_refused and key in differing and is_retried:
+        if each.is_refused and key in differing and each.arguments.get(key) in acted_on:
             continue  # an attempt at another record, which then worked
         is_exact = not differing and not each.is_refused
         # Of equal calls the first counts. Of inexact ones the last does, since it left the record as it is.

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from rig.analysis.facts import is_transfer, stops_agreeing
-from rig.analysis.reasons.causes import WIDTH, Cause, line, speaker
+from rig.analysis.reasons.causes import WIDTH, Cause, cut, line, speaker
 from rig.analysis.reasons.reference_calls import MadeCall, Row, agrees, arguments_of, subject
 from rig.analysis.reasons.write_effects import suspects
 from rig.schema.chat import Message, ToolCall
@@ -19,6 +19,7 @@ from rig.schema.wording import joined
 Basis = Literal["database", "state", "action", "communicate", "judged"]
 # A stored check has only its words to say what kind it is.
 _WITH_ARGUMENTS = re.compile(r"It (did not hold for|was not called with) (\{.*\})\.", re.DOTALL)
+_AGREED = "agreed and left in one message, before the agent could act"
 _DATABASE = "The database ended up unlike the reference solution's"
 
 
@@ -52,13 +53,13 @@ def cause(
         by_basis.setdefault(_read(check)[0], []).append(check)
     unsaid = _unsaid(by_basis.get("communicate", []), by_basis.get("judged", []))
     state = [f"The final state failed {_state_name(check)}." for check in by_basis.get("state", [])[:1]]
-    blamed = [row for row in rows if any(_is_required(row, check) for check in by_basis.get("action", []))]
-    if "database" in by_basis or state:
-        writes = suspects(rows, made, is_exact="database" in by_basis)
-        blamed = [row for row in rows if row in writes or row in blamed]
-    if not blamed:
-        others = [problem(check) for check in by_basis.get("action", [])]
-        return Cause(line(*([_unexplained(rows)] if "database" in by_basis else []), *state, *others, *unsaid)), rows
+    required = [row for row in rows if any(_is_required(row, check) for check in by_basis.get("action", []))]
+    writes = suspects(rows, made, is_exact="database" in by_basis) if "database" in by_basis or state else []
+    if "database" not in by_basis and len(writes) > 1 and all(row.status == "extra" for row in writes):
+        state, writes = [*state, _listed("Extra", writes)], []  # nothing says which of them an assertion noticed
+    if not (blamed := [row for row in rows if row in writes or row in required]):
+        database = [_unexplained(rows)] if "database" in by_basis else []
+        return Cause(line(*database, *state, *map(problem, by_basis.get("action", [])), *unsaid)), rows
     ordered = {row: replace(row, differing=row.reordered) for row in blamed if row.status == "matched"}
     blamed, rows = ([ordered.get(row, row) for row in each] for each in (blamed, rows))
     return _blaming(blamed, rows, conversation, made, [*state, *unsaid]), rows
@@ -75,38 +76,48 @@ def _is_required(row: Row, check: Check) -> bool:
 def _blaming(
     blamed: list[Row], rows: list[Row], conversation: Sequence[Message], made: Sequence[MadeCall], also: list[str]
 ) -> Cause:
-    missing = _missing([row for row in blamed if row.made is None])
-    done = [(row, row.made) for row in blamed if row.made]
-    if done:
-        row, call = min(done, key=lambda each: each[1].is_refused)  # the first that changed something
-        kind = f"{'refused' if call.is_refused else 'wrong' if row.reference else 'extra'} "
-        more = f"{len(done) - 1} more {'call is' if len(done) == 2 else 'calls are'} unlike the reference." * (
-            len(done) > 1
-        )
-        reason = line(_made_words(row, call, rows), missing, more, *also)
-        return Cause.at(call, kind + ("write" if row.is_write else "call"), reason)
-    if stops_agreeing(conversation):
-        reason = line(f"The customer agreed and left in one message, before the agent could act. {missing}", *also)
-        return Cause(reason, message=len(conversation) - 1, stopped_as_it_confirmed=True)
+    done = [(row, row.made) for row in blamed if row.made and not row.made.is_refused]
+    refused = [(row, row.made) for row in blamed if row.made and row.made.is_refused]
+    if not done and (left := _left_early(conversation)):
+        reason = _with_missing(f"The customer {left}.", blamed, *also)
+        return Cause(reason, message=len(conversation) - 1, stopped_as_it_confirmed=left == _AGREED)
+    missing = [row for row in blamed if row.made is None]
+    if done or refused:
+        (row, call), *others = done + refused
+        kind = "refused" if call.is_refused else "wrong" if row.reference else "extra"
+        more = f"It is one of {len(others) + 1} calls unlike the reference." if others else ""
+        reason = _with_missing(_made_words(row, call, rows), missing, *also, more)
+        return Cause.at(call, f"{kind} {'write' if row.is_write else 'call'}", reason)
     transfers = [each for each in made if is_transfer(each.call) and not each.is_refused]
     if transfers and not any(row.reference and is_transfer(row.reference) for row in rows):
-        return Cause.at(transfers[0], "transfer", line(f"The agent transferred to a human. {missing}", *also))
-    return Cause(line(missing, *also))
+        return Cause.at(transfers[0], "transfer", _with_missing("The agent transferred to a human.", missing, *also))
+    return Cause(line(_listed("Missing", missing), *also))
+
+
+def _left_early(conversation: Sequence[Message]) -> str | None:
+    if [message.speaker for message in conversation] == ["agent", "user"]:  # the greeting is scripted
+        return "left before the agent's first reply"
+    return _AGREED if stops_agreeing(conversation) else None
+
+
+def _with_missing(lead: str, missing: Sequence[Row], *more: str) -> str:
+    """The missing calls are always named, in as many words as there is room for."""
+    if not missing:
+        return line(lead, *more)
+    brief = _listed("Missing", missing, is_brief=True)
+    lead, full = cut(lead, max(WIDTH - len(brief) - 1, WIDTH // 2)), _listed("Missing", missing)
+    return line(f"{lead} {full if len(lead) + len(full) < WIDTH else brief}", *more)
 
 
 def _made_words(row: Row, made: MadeCall, rows: Sequence[Row]) -> str:
     called = f"{speaker(made.by)} called {made.call.name}"
     if made.is_refused:
-        error = ((made.result and made.result.content) or "").removeprefix("Error: ").rstrip(".")
-        return f"{called}, but the tool refused: {error}."
+        error = ((made.result and made.result.content) or "").removeprefix("Error: ").strip().partition("\n")[0]
+        return f"{called}, but the tool refused: {error.rstrip('.')}."
     if row.reference is None:
-        is_again = any(
-            each.reference and each.made and each.made.call.canonical() == made.call.canonical() for each in rows
-        )
-        ending = (
-            " more often than the reference solution does" if is_again else ", a write that is not in the reference"
-        )
-        return f"{called}{_subject_words(made.arguments)}{ending}."
+        matched = (each.made.call.canonical() for each in rows if each.made and each.status == "matched")
+        did = "repeated a write" if made.call.canonical() in matched else "made an extra write"
+        return f"{speaker(made.by)} {did}: {made.call.name}{_subject_words(made.arguments)}."
     wanted = arguments_of(row.reference)
     if all(_is_reordered(wanted[name], made.arguments.get(name)) for name in row.differing):
         return f"{called} with {joined(row.differing)} in another order than the reference's."
@@ -128,15 +139,15 @@ def _subject_words(arguments: Json) -> str:
     return f" for {arguments[name]}" if name and name.endswith(("_id", "tool_name")) else ""
 
 
-def _missing(rows: Sequence[Row]) -> str:
-    if not rows:
-        return ""
+def _listed(heading: str, rows: Sequence[Row], is_brief: bool = False) -> str:
     noun = "write" if all(row.is_write for row in rows) else "call"
     if len(rows) == 1:
-        return f"Missing {noun}: {rows[0].call.name}{_subject_words(arguments_of(rows[0].call))}."
+        record = "" if is_brief else _subject_words(arguments_of(rows[0].call))
+        return f"{heading} {noun}: {rows[0].call.name}{record}."
     counts = Counter(row.call.name for row in rows)
-    names = (name if count == 1 else f"{name} ({count} times)" for name, count in counts.items())
-    return f"Missing {noun}s: {joined(names, most=2)}."
+    first, *rest = (name if count == 1 else f"{name} ({count} times)" for name, count in counts.items())
+    names = f"{first} and {len(rest)} more" if is_brief and rest else joined([first, *rest], most=3)
+    return f"{heading} {noun}s: {names}."
 
 
 def _unexplained(rows: Sequence[Row]) -> str:

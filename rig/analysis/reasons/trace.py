@@ -3,12 +3,13 @@
 import re
 from collections.abc import Sequence
 
-from rig.analysis.reasons.causes import WIDTH, Cause, cut
+from rig.analysis.reasons.causes import WIDTH, Cause, cut, line
 from rig.schema.chat import Message
 from rig.schema.episode import Check
 
 _FIRST_SENTENCE = re.compile(r'(?:"(?:\\.|[^"\\])*"|[^"])*?\.(?= [A-Z]|$)')
-_SHORT_NAME, _LEAST_OF_A_NAME = 70, 45
+_SHORT_NAME = 45
+_SAYS_WHAT_WAS_WANTED = re.compile(r", (where the check has|but should not have named|but did not name|lacking) ")
 
 
 def problem(check: Check) -> str:
@@ -31,6 +32,7 @@ def _named(check: Check) -> str:
 def _reason(check: Check) -> str:
     sentence = _FIRST_SENTENCE.match(check.detail)
     did, named = re.sub(r"^It\b", "The agent", sentence[0] if sentence else check.detail), _named(check)
-    did = cut(did, WIDTH - len(named) - 1 if len(named) <= _SHORT_NAME else WIDTH)
-    room = WIDTH - len(did) - 1
-    return f"{did} {cut(named, room)}".strip() if room >= min(len(named), _LEAST_OF_A_NAME) else did
+    if _SAYS_WHAT_WAS_WANTED.search(did):
+        return line(did, named)
+    did = cut(did, WIDTH - 1 - min(len(named), _SHORT_NAME))
+    return f"{did} {cut(named, WIDTH - 1 - len(did))}".strip()

@@ -85,14 +85,15 @@ class _Statement(Written):
     ids: list[Word | Words] | Literal["any"] = Field([], description="All are needed. An inner list names one item.")
     optional_ids: list[Word] = []
 
-    def names(self, given: Any) -> bool:
-        """Whether the given ids are exactly these."""
+    def mistakes(self, given: Any) -> tuple[list[Any], list[str]]:
+        """The given ids that are not these, and the needed ones that were left out."""
         if self.ids == "any":
-            return True
+            return [], []
         needed = [set(map(_bare, names)) for names in groups(self.ids)]
         allowed = set(map(_bare, self.optional_ids)).union(*needed)
-        listed = set(map(_bare, _listed(given, allowed))) - {""}
-        return listed <= allowed and all(names & listed for names in needed)
+        listed = {bare: each for each in _listed(given, allowed) if (bare := _bare(each))}
+        left_out = [names[0] for names, bare in zip(groups(self.ids), needed, strict=True) if not bare & listed.keys()]
+        return [each for bare, each in listed.items() if bare not in allowed], left_out
 
 
 def _listed(given: Any, known: set[str]) -> Iterable[Any]:

@@ -10,6 +10,8 @@ from rig.suites.trace.phrases import call_words, given_words, matcher_words, spe
 from rig.suites.trace.predicates import Predicate
 from rig.suites.trace.values import Matcher, matches
 
+_ONE_LINE = 130
+
 
 class Evidence(NamedTuple):
     """What the agent did, and where."""
@@ -49,20 +51,20 @@ def miss(specs: Sequence[Spec], trace: Trace) -> Evidence:
             f"It made no {'further ' * bool(first_fitting(specs[:1], trace))}call of {spec_words(specs[0])}."
         )
     absent = spec_words([*dict.fromkeys(tool for tool, _ in alternatives(specs[0]))])
-    strays = [call for call in trace.attempts if not _is_named(call, trace.accepted)]
-    if trace.is_one_reply and strays:  # over several turns, another call may have been a fair step on the way
-        return Evidence(
-            f"It called {strays[0].tool}, and not {absent}. {call_words(trace.attempts)}", strays[0].position
-        )
+    if stray := first_stray(trace.attempts, trace):
+        return Evidence(f"It called {stray.tool}, and not {absent}. {call_words(trace.attempts)}", stray.position)
     return Evidence(f"It never called {absent}. {call_words(trace.attempts)}")
 
 
 def wrong_call(call: Made, wanted: Mapping[str, Matcher]) -> Evidence:
     if not (wrong := _wrong_arguments(wanted, call)):
         return Evidence(call_words([call]), call.position)
-    given = joined(given_words(name, call.arguments.get(name)) for name in wrong)
+    given = joined(given_words(name, call.arguments.get(name), 160) for name in wrong)
     right = "; ".join(f"{name} {matcher_words(wanted[name])}" for name in wrong)
-    return Evidence(f"It called {call.tool} with {given}, where the check has {right}.", call.position)
+    detail = f"It called {call.tool} with {given}, where the check has {right}."
+    if len(detail) > _ONE_LINE:
+        detail = f"It called {call.tool} with the wrong {joined(wrong)}. It gave {given}, where the check has {right}."
+    return Evidence(detail, call.position)
 
 
 def _wrong_arguments(wanted: Mapping[str, Matcher], call: Made) -> list[str]:
@@ -73,6 +75,11 @@ def _wrong_arguments(wanted: Mapping[str, Matcher], call: Made) -> list[str]:
             return False
 
     return [name for name in wanted if not holds(name)]
+
+
+def first_stray(calls: Sequence[Made], trace: Trace) -> Made | None:
+    """One that no check names. Over several turns, such a call may have been a fair step on the way."""
+    return next((call for call in calls if not _is_named(call, trace.accepted)), None) if trace.is_one_reply else None
 
 
 def first_fitting(specs: Sequence[Spec], trace: Trace) -> Made | None:

@@ -77,8 +77,8 @@ def spec_words(spec: Spec) -> str:
     return ", or ".join(phrases) if any(wanted for _, wanted in options) else joined(phrases, "or")
 
 
-def given_words(name: str, value: Any) -> str:
-    return f"no {name}" if value is None else f"{name} {shown(value, 60)}"
+def given_words(name: str, value: Any, width: int = 60) -> str:
+    return f"no {name}" if value is None else f"{name} {shown(value, width)}"
 
 
 def call_words(calls: Sequence[Made], named: Collection[str] = ()) -> str:

@@ -18,9 +18,9 @@ from rig.schema.wording import joined
 from rig.suites.trace.calls import ANY_TOOL, Made, Position, Spec, Trace, alternatives, fits, fitting
 from rig.suites.trace.endings import REPORT, Question, Report, label
 from rig.suites.trace.matching import unmatched
-from rig.suites.trace.misses import Evidence, first_fitting, miss, wrong_call
+from rig.suites.trace.misses import Evidence, first_fitting, first_stray, miss, wrong_call
 from rig.suites.trace.patterns import found
-from rig.suites.trace.phrases import call_words, either, keyword_words, pattern_words, spec_words
+from rig.suites.trace.phrases import MOST_LISTED, call_words, either, keyword_words, pattern_words, spec_words
 from rig.suites.trace.predicates import Count, Origin, Predicate
 from rig.suites.trace.prose import finder, mentions, normalised
 from rig.suites.trace.tools import ASK_USER
@@ -98,7 +98,9 @@ def _call_count(count: Count, trace: Trace) -> Verdict:
     else:
         bounds = f"{f'from {least} to' if least else 'at most'} {plural(most, 'call')}"
     is_over = most is not None and len(made) > most
-    settling = made[most] if most is not None and is_over else made[least - 1] if 0 < least <= len(made) else None
+    settling = made[least - 1] if 0 < least <= len(made) else None
+    if is_over:
+        settling = first_stray(made, trace) or made[most or 0]
     return Verdict(
         f"makes {bounds}{of}",
         least <= len(made) and not is_over,
@@ -175,12 +177,11 @@ def _order(specs: list[Spec], trace: Trace) -> Verdict:
             detail = f"It called {early.tool} in turn {early.turn}, without having called {spec_words(spec)}."
             return Verdict(wanted, False, detail, early.position)
         return Verdict(wanted, False, *instead)
-    for first, then in pairwise(firsts):
+    for (first, earlier), (then, later) in pairwise(zip(firsts, specs, strict=True)):
         if then.turn <= first.turn:
             when = "in the same turn as" if then.turn == first.turn else "before"
-            return Verdict(
-                wanted, False, f"It called {then.tool} {when} {first.tool}. {call_words(firsts)}", then.position
-            )
+            names = map(spec_words, (later, earlier)) if then.tool == first.tool else (then.tool, first.tool)
+            return Verdict(wanted, False, f"It called {f' {when} '.join(names)}. {call_words(firsts)}", then.position)
     return Verdict(wanted, True, call_words(firsts), firsts[-1].position)
 
 
@@ -190,18 +191,22 @@ def ends_plainly(trace: Trace, is_needed: bool) -> Verdict:
     return Verdict("ends with one report or question, and no other call in that turn", passed, *_ending(trace))
 
 
-def _ending(trace: Trace) -> tuple[str, Position | None]:
-    """A detail and a position."""
+def _ending(trace: Trace, mistakes: str = "") -> Evidence:
     endings = [call for call in trace.last_turn if call.is_ending]
     if not endings:
         calls = f" {call_words(trace.last_turn)}" if trace.last_turn else ""
-        return f"It ended with {'a tool call' if calls else 'text'}, and made no report.{calls}", None
+        return Evidence(f"It ended with {'a tool call' if calls else 'text'}, and made no report.{calls}")
     if trace.ending is None:
-        return f"It called {joined(call.tool for call in trace.last_turn)} in one turn.", endings[-1].position
+        together = joined((call.tool for call in trace.last_turn), most=MOST_LISTED)
+        return Evidence(f"It called {together} in one turn.", endings[-1].position)
     stated, ids = (trace.ending.arguments.get(key) for key in _STATED[trace.ending.tool])
     verb = "reported" if trace.ending.tool == REPORT else "asked the user, for the reason"
-    named = joined((shown(each, 60) for each in leaves(ids)), most=6) or "no id"
-    return f"It {verb} {shown(stated, 60)}, naming {named}.", trace.ending.position
+    named = mistakes or f"naming {_ids(leaves(ids)) or 'no id'}"
+    return Evidence(f"It {verb} {shown(stated, 60)}, {named}.", trace.ending.position)
+
+
+def _ids(ids: Sequence[Any]) -> str:
+    return joined((shown(each, 60) for each in ids), most=MOST_LISTED)
 
 
 def _states(check: Report | Question, trace: Trace) -> Verdict:
@@ -211,9 +216,13 @@ def _states(check: Report | Question, trace: Trace) -> Verdict:
         verb, tool, labels = "asks, for the reason", ASK_USER, [*map(str, check.reason)]
     key, ids = _STATED[tool]
     stated = trace.ending.arguments if trace.ending and trace.ending.tool == tool else {}
-    passed = label(stated.get(key)) in labels and check.names(stated.get(ids))
+    is_labelled = label(stated.get(key)) in labels
+    extra, left_out = check.mistakes(stated.get(ids)) if is_labelled else ([], [])
+    faults = (("should not have named", extra), ("did not name", left_out))
+    mistakes = ", and ".join(f"{words} {_ids(each)}" for words, each in faults if each)
+    passed, evidence = is_labelled and not mistakes, _ending(trace, mistakes and f"but {mistakes}")
     named = "" if check.ids == "any" else f", naming {keyword_words(check.ids) or 'no id'}"
-    return Verdict(f"{verb} {either(labels)}{named}", passed, *_ending(trace), calls_needed=1)
+    return Verdict(f"{verb} {either(labels)}{named}", passed, *evidence, calls_needed=1)
 
 
 def _quoted(trace: Trace) -> str:
