@@ -5,6 +5,7 @@ import random
 import pytest
 
 from rig.analysis.failures import decisive, explain
+from rig.report.conversation import conversation_document, conversation_lines
 from rig.schema.chat import Fault, Message, Reply, ToolCall
 from rig.schema.episode import Check, Outcome
 from rig.store.folder import RunFolder
@@ -222,6 +223,18 @@ def test_every_outcome_but_a_pass_has_a_reason(outcome):
     assert (failure is None) == (outcome in ("passed", "not_run"))
     assert (decisive(run, episode) is None) == (failure is None or outcome.is_open)
     assert failure is None or (20 < len(failure.reason) <= 140 and failure.message is None and failure.problems)
+
+
+def test_a_conversation_is_printed_with_its_scenario_and_only_messages_are_numbered():
+    lost = call().model_copy(update={"fault": Fault(kind="transport", detail="reset")})
+    run, episode = failed([*OPENING, lost, *act("cancel", order_id="A")], [DATABASE], [CANCEL], WRITES)
+    run.tasks["t"] = run.tasks["t"].model_copy(update={"scenario": "You want order A cancelled."})
+    lines = list(conversation_lines(run, episode))
+    assert [line for line in lines if line[:1].isdigit()] == ["1. [user]", "2. [agent]  <- decisive", "3. [tool]"]
+    assert {"You want order A cancelled.", 'reason, reference: "late"', "reason, made:      left out"} <= {
+        line.strip() for line in lines
+    }
+    assert conversation_document(run, episode)["scenario"] == "You want order A cancelled."
 
 
 def test_each_reference_call_and_each_write_has_one_row():

@@ -12,7 +12,8 @@ from rig.suites.trace.loading import load
 from rig.suites.trace.suite import TraceSuite
 from tests.support.failing import failed
 from tests.support.model_server import Says
-from tests.trace.samples import TOOLS, task, write
+from tests.support.user import ROOT
+from tests.trace.samples import TOOLS, guide, task, write
 from tests.trace.test_endings import ask, report
 from tests.trace.test_episodes import FIND, MOCKS, PAY, PAY_FOUND, Episode
 
@@ -124,6 +125,13 @@ def test_a_slow_pattern_that_the_verdict_never_reached_changes_no_grade(why, mon
     monkeypatch.setattr("rig.suites.trace.patterns.SECONDS", 0.01)
     check = {"calls": {"find": {"limit": 1, "query": {"$pattern": "^(a|aa)+$"}}}}
     assert why([check], [{"find": {"query": "a" * 200 + "!"}}, DONE]).message == 1
+
+
+def test_the_guide_shows_what_is_printed(tmp_path):
+    shop = guide() | {"tasks": guide()["tasks"][:1]}
+    episode = Episode(TraceSuite(load(write(tmp_path / "t.json", shop))), shop["tasks"][0]["must_fail"]["picks one"])
+    failure = explain(*failed(episode.conversation, episode.grade.checks, suite="trace"))
+    assert f"Why: {failure.reason} See message {failure.message + 1}.\n" in (ROOT / "docs/tasks.md").read_text()
 
 
 def test_grades_of_the_first_release_give_a_reason_and_no_mark():
