@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
+from functools import cache
 from itertools import combinations, zip_longest
 from statistics import fmean
 
 from rig.analysis.caveats import left_out_note
 from rig.analysis.closing import open_episodes
-from rig.analysis.costs import Prices, costs, mark_frontier
+from rig.analysis.costs import Prices, costs, mark_frontier, money, money_notes
 from rig.analysis.limits import Allowance
 from rig.analysis.pairing import Pairing
 from rig.analysis.pooling import Side, Trials
@@ -17,6 +18,7 @@ from rig.analysis.twins import TWINS_NOTE, headline_of
 from rig.analysis.usage import Telemetry
 from rig.schema.episode import Episode
 from rig.schema.errors import BadInput
+from rig.schema.profile import Price
 from rig.schema.record import Json, describe_changes, digest, flattened
 from rig.schema.run import Run
 from rig.schema.units import plural
@@ -67,11 +69,12 @@ def compare(
     ]
     shared = set.intersection(*scored) if scored else set()
     timings_compare = _share_hardware(sides, pairings)
+    priced = [prices.of(side.runs[-1], side.runs[-1].profile.price) for side in sides]  # a series has its latest
     profiles = [
-        _describe_side(side, own, shared, telemetry, timings_compare, prices)
-        for side, own in zip(sides, counted, strict=True)
+        _describe_side(side, own, shared, telemetry, timings_compare, price)
+        for side, own, price in zip(sides, counted, priced, strict=True)
     ]
-    cost = mark_frontier(profiles, pairings, margin, alpha)
+    cost = mark_frontier(profiles, pairings, margin, alpha, _biller(sides, priced, telemetry))
     disturbed = [profile["name"] for profile in profiles if timings_compare and profile["disturbed"]]
     calls = _calls_of_flips(sides, pairings, conversations)
     losers = {{"better": each.b.name, "worse": each.a.name}.get(each.verdict(margin, alpha)) for each in pairings}
@@ -86,6 +89,7 @@ def compare(
         for note in _side_notes(side, sum(map(len, own.values())))
     ]
     notes += _notes(sides, pairings, timings_compare, any(each["needed"] for each in comparisons))
+    notes += money_notes([(each["name"], each) for each in profiles if each["scored"]])
     notes += (
         [f"The box was shared or throttled while it played {', '.join(disturbed)}, which slowed it."]
         if disturbed
@@ -102,6 +106,22 @@ def compare(
         "left_out": [{"run": run, "reason": reason} for run, reason in left_out.items()],
         "notes": notes,
     }
+
+
+def _biller(
+    sides: Sequence[Side], prices: Sequence[Price], telemetry: Mapping[str, Telemetry]
+) -> Callable[[Episode], float | None]:
+    owners = {
+        id(each): (run, each, price) for side, price in zip(sides, prices, strict=True) for run, each in side.played
+    }
+
+    @cache
+    def bill(key: int) -> float | None:
+        run, episode, price = owners[key]
+        energy = None if price.kwh is None else telemetry[run.path].usage([episode]).energy_wh
+        return money([episode], energy and energy / run.pins.concurrency, price)
+
+    return lambda episode: bill(id(episode))
 
 
 def _share_hardware(sides: Sequence[Side], pairings: Sequence[Pairing]) -> bool:
@@ -121,7 +141,7 @@ def _describe_side(
     shared: set[str],
     telemetry: Mapping[str, Telemetry],
     timed: bool,
-    prices: Prices,
+    price: Price,
 ) -> Json:
     seeds = {id(each): seed for task in shared for seed, each in counted.get(task, {}).items()}
     played = [[each for each in run.started() if id(each) in seeds and each.outcome.is_scored] for run in side.runs]
@@ -137,7 +157,7 @@ def _describe_side(
         "runs": [run.path for run in side.runs],
         **result,
         "best_script": best_script(episodes, side.tasks, catalogue),
-        **costs(episodes, headline_of(result)["passed"], usages, timed, prices),
+        **costs(episodes, headline_of(result)["passed"], usages, timed, price),
     }
 
 

@@ -3,7 +3,6 @@ from typing import Annotated
 from typer import Argument
 
 from rig.cli import options as o
-from rig.schema.errors import BadInput
 
 
 def command(
@@ -17,13 +16,11 @@ def command(
 ) -> None:
     """Compare runs task by task: the difference, a verdict, and the costs."""
     from rig.cli.output import present
-    from rig.cli.reading import Runs, parse_prices
+    from rig.cli.pricing import PricedRuns
+    from rig.cli.reading import parse_prices
     from rig.report.comparison import comparison_lines
 
-    prices = parse_prices(kwh_price, token_price)
-    if (named := Runs(runs)).is_study:
-        if kwh_price is not None or token_price:
-            raise BadInput(f"A study's table has no prices. Name some of its runs, like {named.runs[0].path}.")
+    if (named := PricedRuns(runs, parse_prices(kwh_price, token_price))).is_study:
         document, lines = named.result(margin and margin / 100)
         return present(document, as_json, lines)
-    return present(named.compare(margin and margin / 100, prices), as_json, comparison_lines)
+    return present(named.compare(margin and margin / 100), as_json, comparison_lines)

@@ -19,7 +19,8 @@ def command(
 ) -> None:
     """Write one self-contained page, or a record to paste in a forum."""
     from rig.cli.output import present
-    from rig.cli.reading import Runs, parse_prices
+    from rig.cli.pricing import PricedRuns
+    from rig.cli.reading import parse_prices
     from rig.store.measurement import MeasurementFolder
 
     target, prices = Path(out).expanduser(), parse_prices(kwh_price, token_price)
@@ -30,5 +31,5 @@ def command(
 
         write_report(describe(measured), target)
     else:
-        Runs(runs).write_report(target, margin and margin / 100, prices)
+        PricedRuns(runs, prices).write_report(target, margin and margin / 100)
     present({"report": str(target)}, as_json, lambda _: [str(target)])

@@ -13,6 +13,7 @@ from rig.system.places import BUILT_IN, named, user_path
 MAX_EXTENDS = 32
 # These describe one profile, and would be false of its siblings.
 _NOT_INHERITED = ("description",)
+OF_ONE_MODEL = ("weights", "file", "revision", "convert")
 
 
 def available() -> dict[str, Path]:
@@ -24,7 +25,10 @@ def load_profile(reference: str, stored: Profile | None = None) -> Profile:
     allowed = secrets_in(stored.args, stored.env) if stored else set()
     path = _find(reference, Path.cwd())
     source = str(path) if _is_path(reference, ".toml") else reference
-    return validate(Profile, {**_resolved(path, [], allowed), "name": path.stem, "source": source}, path)
+    profile = validate(Profile, {**_resolved(path, [], allowed), "name": path.stem, "source": source}, path)
+    if not profile.price.is_whole:
+        raise BadInput(f"{path}: price: give both `input` and `output`, each for a million tokens. Free is 0.")
+    return profile
 
 
 def _is_path(reference: str, suffix: str) -> bool:
@@ -80,7 +84,9 @@ def overlaid(base: Profile, own: Json, origin: str) -> Profile:
 def _merged(inherited: Json, own: Json) -> Json:
     merged = {key: value for key, value in inherited.items() if key not in _NOT_INHERITED}
     if "model" in own:  # these would go on naming the parent's weights
-        merged = {key: value for key, value in merged.items() if key not in ("weights", "file", "revision", "convert")}
+        merged = {key: value for key, value in merged.items() if key not in OF_ONE_MODEL}
+    if "price" in merged and own.get("model", inherited.get("model")) != inherited.get("model"):
+        merged["price"] = {key: value for key, value in merged["price"].items() if key == "kwh"}
     for key, value in own.items():
         merged[key] = {**merged.get(key, {}), **value} if isinstance(value, dict) else value
     return merged
@@ -106,6 +112,13 @@ def _anchor_paths(table: Json, folder: Path) -> None:
     for key, suffix in (("user", ".toml"), ("judge", ".toml"), ("tau2", "/"), ("suite", ".json"), ("tools", "")):
         if key in run and _is_path(run[key], suffix):
             run[key] = str(user_path(run[key], folder))
+
+
+def is_users(reference: str) -> bool:
+    """Whether it names a profile's file that is there, and is not a built-in one."""
+    if reference.lower().endswith(".gguf") or not profile_exists(reference):
+        return False
+    return _find(reference, Path.cwd()).parent != BUILT_IN / "profiles" or Path.cwd() == BUILT_IN
 
 
 def profile_exists(reference: str) -> bool:

@@ -12,7 +12,19 @@ from rig.schema.profile import Profile
 from rig.schema.record import nested
 
 MOST_VARIANTS = 256
-_NOT_SETTINGS = ("name", "source", "like", "varied", "description", "note", "run", "extends", "args", "devices")
+_NOT_SETTINGS = (
+    "name",
+    "source",
+    "like",
+    "varied",
+    "description",
+    "note",
+    "run",
+    "price",
+    "extends",
+    "args",
+    "devices",
+)
 _NAME_FILES = ("model", "weights", "file", "template", "binary")
 _SPEAK_FOR_THEMSELVES = ("quant", "model", "weights", "file")
 

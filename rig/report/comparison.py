@@ -1,6 +1,7 @@
 """A comparison, and the list of runs, as text."""
 
 import json
+import math
 from collections.abc import Iterator
 
 from rig.analysis.twins import headline_of
@@ -12,6 +13,13 @@ from rig.schema.record import Json
 from rig.schema.units import plural
 
 MOST_FLIPS = 20
+
+
+def money(amount: float | None) -> str:
+    """Three digits at least, and no exponent: a task often costs a fraction of a cent."""
+    if not amount:
+        return text.UNKNOWN if amount is None else "0"
+    return f"{amount:,.{max(2, 2 - math.floor(math.log10(amount)))}f}"
 
 
 def verdict_sentence(pair: Json, margin: float) -> str:
@@ -103,7 +111,7 @@ def profile_table(comparison: Json) -> tuple[Row, list[Row]]:
             "minutes per correct task": text.figure(each["per_correct_task"]["minutes"]),
             "Wh per correct task": text.figure(each["per_correct_task"]["energy_wh"]),
             "tokens per correct task": text.count(each["per_correct_task"]["tokens"]),
-            "money per correct task": text.figure(each["per_correct_task"]["money"]),
+            "money per correct task": money(each["per_correct_task"]["money"]),
             f"Pareto frontier of score and {comparison['frontier_cost']}": frontier(each),
         }
         for each, score in zip(profiles, map(headline_of, profiles), strict=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rig.analysis.twins import headline_of
 from rig.report import text
-from rig.report.comparison import verdict_sentence
+from rig.report.comparison import money, verdict_sentence
 from rig.report.progress import progress_lines
 from rig.report.text import Row
 from rig.schema.record import Json
@@ -41,7 +41,7 @@ def profile_table(study: Json) -> tuple[Row, list[Row]]:
     """A row for each profile. A column that is unknown throughout is left out."""
     verdicts = {each["profile"]: each for each in study["against_baseline"]}
     header = ["profile", "verdict", "difference", "95% interval", "pairs", *study["benchmarks"]]
-    header += ["file", "GPU memory", "RAM", "decode tok/s"]
+    header += ["file", "GPU memory", "RAM", "decode tok/s", "money per correct task"]
     rows = []
     for place, each in enumerate(study["profiles"]):
         role = "baseline" if study["baseline"] and not place else None
@@ -49,7 +49,8 @@ def profile_table(study: Json) -> tuple[Row, list[Row]]:
         verdict = [_VERDICTS[found["verdict"]], *_difference(found)] if found else [role or text.UNKNOWN, *"---"]
         scores = [_score(each["scores"].get(benchmark)) for benchmark in study["benchmarks"]]
         sizes = [text.size(each[key]) for key in ("weights_bytes", "peak_gpu_memory_bytes", "peak_server_rss_bytes")]
-        rows.append([each["profile"], *verdict, *scores, *sizes, text.figure(each["decode_tps"])])
+        costs = text.figure(each["decode_tps"]), money(each["per_correct_task"]["money"])
+        rows.append([each["profile"], *verdict, *scores, *sizes, *costs])
     shown = [place for place in range(len(header)) if any(row[place] != text.UNKNOWN for row in rows)]
     return [header[place] for place in shown], [[row[place] for place in shown] for row in rows]
 
@@ -64,7 +65,7 @@ def benchmark_table(study: Json) -> tuple[Row, list[Row]]:
     return ("by benchmark", "difference", "95% interval", "pairs"), rows
 
 
-def _remark(result: Json) -> str | None:
+def remark(result: Json) -> str | None:
     """Which group of benchmarks has spoken, and what the other needs."""
     groups = result["groups"] if len(result["groups"]) > 1 and result["verdict"] != "no_worse" else {}
     sentences = [
@@ -79,7 +80,7 @@ def _remark(result: Json) -> str | None:
 
 
 def remarks(study: Json) -> list[str]:
-    needs = [remark for each in study["against_baseline"] if (remark := _remark(each))]
+    needs = list(filter(None, map(remark, study["against_baseline"])))
     verdicts = [
         f"{benchmark}: {verdict_sentence(pair, study['margin'])}."
         for benchmark, pairs in study["comparisons"].items()
@@ -94,4 +95,4 @@ def study_lines(study: Json) -> Iterator[str]:
     yield from (*text.table(*profile_table(study), left=2), "", f"{headline(study)}.")
     if (by_benchmark := benchmark_table(study))[1]:
         yield from ("", *text.table(*by_benchmark))
-    yield from ("", *(f"- {remark}" for remark in remarks(study)))
+    yield from ("", *(f"- {line}" for line in remarks(study)))

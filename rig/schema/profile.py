@@ -22,7 +22,7 @@ from rig.schema.chat import ROLES, Role
 from rig.schema.record import Json, Record
 from rig.schema.units import parse_duration, parse_tokens
 
-_LABELS = ("name", "source", "like", "varied", "description", "note", "run")
+_LABELS = ("name", "source", "like", "varied", "description", "note", "run", "price")
 _PLACES = ("binary", "url", "api_key_env", "weights", "file", "revision", "template", "devices")
 # What the first release hashed. Changing either list would change the series of every stored run.
 _FIRST_SETTINGS = (
@@ -65,6 +65,7 @@ def _task_ids(value: object) -> object:
 
 Tokens = Annotated[PositiveInt, BeforeValidator(parse_tokens)]
 Duration = Annotated[str, BeforeValidator(_checked_duration)]
+Money = Annotated[float, Field(ge=0, le=1e9, strict=True)]
 Keyword = Annotated[str, BeforeValidator(_lowered)]
 
 
@@ -80,6 +81,24 @@ class Sampling(Record):
     reasoning_effort: Keyword | None = None
     max_tokens: Tokens = 16384
     send_reasoning: bool = False  # whether the role's earlier thinking goes back with its messages
+
+
+class Price(Record):
+    """In any one currency. Tokens are the agent's, by the million."""
+
+    input: Money | None = None
+    cached_input: Money | None = None  # without it, a cached token costs as much as any other
+    output: Money | None = None
+    kwh: Money | None = None  # of the GPUs' energy
+
+    @property
+    def is_stated(self) -> bool:
+        return any(value is not None for _, value in self)
+
+    @property
+    def is_whole(self) -> bool:
+        """Half of a token price would look cheap."""
+        return None not in (self.input, self.output) or (self.input, self.cached_input, self.output) == (None,) * 3
 
 
 class RunOptions(Record):
@@ -157,6 +176,7 @@ class Profile(Record):
     user: Sampling = Sampling()
     judge: Sampling = Sampling()
     run: RunOptions = RunOptions()
+    price: Price = Price()
 
     _is_resumed: bool = PrivateAttr(False)  # private, so that no file can set it and no record has it
 

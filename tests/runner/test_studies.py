@@ -250,7 +250,7 @@ def test_a_study_grows_under_its_command_and_its_plan_is_what_is_left(rig):
 
     assert "another --margin" in rig("run", *more, "--margin", "14", "--out", home).error(2)
     assert "also has the profile 'late'" in rig("run", *study, "--trials", "2").err
-    assert "no prices" in rig("compare", home, "--kwh-price", "1").error(2)
+    assert "money per correct task" in rig("compare", home, "--token-price", "1").out
 
 
 def test_another_command_does_not_wait_its_way_into_a_run(rig):
