@@ -197,6 +197,19 @@ class Runs:
         )
 
     def write_report(self, target: Path, margin: float | None = None, prices: Prices | None = None) -> None:
+        if target.suffix.lower() == ".md":
+            from rig.workflows.record import write_record
+
+            write_record(
+                target,
+                self._groups,
+                self.summaries,
+                self.conversations,
+                lambda sides: self._compared(sides, margin, prices),
+                self._study,
+                self.result(margin)[0] if self.is_study else None,
+            )
+            return
         from rig.report.document import Report
 
         comparison, refusal = None, None

@@ -41,18 +41,26 @@ def lines(document: Json, page: Page) -> Iterator[str]:
 def report(document: Json, page: Page, as_markdown: bool) -> Iterator[str]:
     from markupsafe import Markup
 
+    from rig.report.privacy import Privacy
     from rig.report.rendering import PAGE, render
     from rig.report.run_section import describe_lock, describe_machine
     from rig.schema.hardware import Machine
     from rig.schema.pins import Lock
 
-    pins = [(name, describe_lock(Lock(**lock), "agent")) for name, lock in document["pins"].items()]
+    locks = {name: Lock(**lock) for name, lock in document["pins"].items()}
+    if as_markdown:
+        privacy = Privacy(word for word in document["command"] or () if word.startswith("/"))
+        locks = {
+            name: lock.model_copy(update={"settings": privacy.settings(lock.settings)}) for name, lock in locks.items()
+        }
+    pins = [(name, describe_lock(lock, "agent")) for name, lock in locks.items()]
     pins += [("machine", describe_machine(Machine(**document["machine"])))] if document["machine"] else []
     pins += [("traffic", f"{document['source'] or 'the built-in tasks'}, seed {document['seed']}")]
     sections = [section for section in (*page.sections, Section("Pins", (), pins)) if section.rows]
+    if as_markdown:  # it is made to be posted
+        return render("measurement.md", page=page, sections=sections, public=privacy.text)
     style = Markup((PAGE / "report.css").read_text(encoding="utf-8"))
-    template = "measurement.md" if as_markdown else "measurement.html"
-    return render(template, document=document, page=page, sections=sections, style=style)
+    return render("measurement.html", document=document, page=page, sections=sections, style=style)
 
 
 def listing_lines(measured: Sequence[Json]) -> Iterator[str]:
