@@ -62,7 +62,7 @@ class Gathering:
                 if found and len(side.runs) > 1:
                     score = score | found["profiles"][place]
                     notes.append(
-                        f"The score of {side.name} on {benchmark} pools {len(side.runs)} runs, on the tasks that all scored."
+                        f"{side.name} pools {len(side.runs)} runs of {benchmark}, on the tasks that all scored."
                     )
                 if found and len(columns) == 1:
                     entry.money = found["profiles"][place]["per_correct_task"]["money"]
