@@ -16,6 +16,7 @@ from markdown_it import MarkdownIt
 
 from rig.cli.reading import Runs
 from rig.profiles.loading import load_profile
+from rig.profiles.varying import varied
 from rig.report.measurement import Page, Section, report
 from rig.report.merging import merged
 from rig.report.privacy import Privacy
@@ -28,6 +29,7 @@ from rig.store.comparison import ComparisonFolder
 from rig.store.folder import RunFolder
 from rig.system.version import described
 from rig.workflows.record.profiles import _as_toml, _for_printf
+from tests.judging.test_rescore import verdict
 from tests.store.test_series import RELEASED
 from tests.support.model_server import ModelServer
 from tests.support.projects import calls_yes, write_suite
@@ -87,13 +89,23 @@ def test_a_study_that_was_varied_widened_and_re_scored_is_repeated(rig, stranger
     study = *profiles, *tau2, "--suite", "selection", "--limit", 1, "--margin", 15, "--no-preflight"
     assert rig("run", *study, "--out", "runs/s").status == 0
     assert rig("resume", "s", "--limit", 2).status == 0
-    assert rig("rescore", "s/airline/mine-Q4_0", "--judge", "none").status == 0
-    assert rig("rescore", "s/airline/mine-Q8_0", "--judge", "none").status == 0
+    assert rig("rescore", "s", "--judge", "none").status == 0
 
     record = record_of(rig, "s")
     rules = ComparisonFolder(stranger(record) / "runs/repeat").read()
     assert (rules.baseline, rules.margin) == ("mine-Q8_0", 0.15) and "alice" not in record
     assert all(words in record for words in (described(), "Seed 7", "could not verify", "re-scored", "doing nothing"))
+
+
+@pytest.mark.recordings
+def test_a_later_judge_and_grader_are_carried(rig, stranger):
+    rig.serve(chat()), rig.serve(lambda _: verdict(True), "late", "judge.temperature = 0.2")
+    played = "--profile", "model", "--domain", "retail", *OFFLINE, "--tasks", "2", "--no-preflight"
+    assert rig("run", *played, "--out", "runs/a").status == 0
+    judged = rig("rescore", "a", "--tau2", "tau2-1.0.1", "--judge", "late", "--json").json
+    assert judged["pins"]["judge"]["profile"] == "late"
+    stranger(record := record_of(rig, "a"))
+    assert "re-scored under tau2-1.0.1" in record
 
 
 def test_an_earlier_baseline_an_own_suite_and_a_private_address(rig, stranger):
@@ -161,7 +173,13 @@ def stored(path, trials, profile, domain="airline", effective=None, **details):
     }
     (path / "manifest.json").write_text(before.model_copy(update=changes).model_dump_json())
     variables = [f"{name}={value}" for name, value in profile.env.items()]
-    command = *variables, "/home/alice/bin/llama-server", "--model", profile.weights or "/c/d/x.gguf", *profile.args
+    command = (
+        *variables,
+        "/home/alice/bin/llama-server",
+        "--model",
+        profile.weights or f"/c/{'c' * 40}/x.gguf",
+        *profile.args,
+    )
     warning = f"'{profile.name}' could not reach http://nas.corp:9000/x from /home/alice/bin, as alice."
     with folder.writing() as journal:
         started = {"server_commands": {profile.name: command}, "preflight": Preflight(warnings=(warning,))}
@@ -216,15 +234,19 @@ def test_nothing_private_is_posted(tmp_path):
 
 
 def test_a_built_in_profile_is_named_and_an_import_has_no_command(tmp_path):
+    built_in = load_profile("qwen122b-q4")
     own = load_profile("qwen122b-q3").model_copy(update={"weights": "/data/m/q3.gguf"})
-    runs = [stored(tmp_path / each.name, ["PF"], each).path for each in (load_profile("qwen122b-q4"), own)]
+    runs = [
+        stored(tmp_path / each.name, ["PF"], each).path for each in (built_in, own, varied(built_in, {"quant": "Q8_0"}))
+    ]
     imported = write_run(tmp_path / "theirs", ["PP"], name="theirs")
     manifest = imported.manifest()
     pins = manifest.pins.model_copy(update={"origin": "1"})
     (imported.path / "manifest.json").write_text(manifest.model_copy(update={"pins": pins}).model_dump_json())
 
     record = written(tmp_path, *runs, imported.path)
-    assert "--profile qwen122b-q4 --profile qwen122b-q3.toml --domain airline" in script_of(record)
+    assert "--profile qwen122b-q4 --profile qwen122b-q3.toml --profile qwen122b-q4-Q8_0.toml" in script_of(record)
+    assert f"""'extends = "qwen122b-q4"' 'quant = "Q8_0"' 'revision = "{"c" * 40}"'""" in record
     assert (
         """profile qwen122b-q3 'extends = "qwen122b-q3"' 'weights = "q3.gguf"' '# q3.gguf: 8,589,934,592 bytes"""
         in record

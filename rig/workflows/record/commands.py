@@ -167,11 +167,15 @@ class Commands:
         for run in (run for run in runs if run.has_other_grader):
             is_same = run.pins.graded_by.identity() == run.manifest.pins.benchmark.identity()
             options = {} if is_same else self._graded_by(run, played=False)
-            options |= {"--judge": "none"} if run.manifest.pins.judge and not run.pins.judge else {}
+            if run.pins.judge != run.manifest.pins.judge:
+                options["--judge"] = self._profiles.later_judge(run, run.judge) if run.judge else "none"
             parts = [run.manifest.options.benchmark] * by_benchmark
             parts += [self._agent(run).removesuffix(".toml")] * (by_profile or by_benchmark)
             folders.setdefault(_command(*_words(options)), []).append("/".join([folder, *parts]))
+        domains = sum(run.pins.benchmark.suite == "tau2" for run in runs)
         for words, own in folders.items():
+            if len(own) == (domains if words.startswith("--judge") else len(runs)):  # a judge leaves suites alone
+                own = [folder]
             several = f'for run in {_command(*own)}; do rig rescore "$run" {words}; done'
             yield several if len(own) > 1 else f"rig rescore {_command(*own)} {words}"
 

@@ -1,5 +1,6 @@
 """The files that a record cannot carry, each under the name that a stranger is to give it."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import pairwise
@@ -52,13 +53,15 @@ class Files:
         return [(name, said) for name, said in self._described.items() if name not in self._in_script]
 
     def weights(self, run: Run, profile: Profile, lock: Lock) -> str | None:
-        if not lock.weights or not (path := _loaded(server_command(run, profile)) or profile.weights):
+        if not lock.weights:
             return None
+        path = _loaded(server_command(run, profile)) or profile.weights or f"{profile.name}.gguf"
         sizes = (start.weights_bytes for start in run.starts if lock.weights == run.manifest.pins.agent.weights)
         size = next(filter(None, sizes), None) or _size_today(profile, path, lock.weights)
         description = _describe(size, lock.weights)
         if not profile.weights:
             description += f", which rig {'converts' if profile.convert else 'downloads'}"
+            description += f" from commit {commit}" if (commit := hub_commit(run, profile)) else ""
         return self.add(path, lock.weights[0], description, is_needed=bool(profile.weights))
 
     def named_by_arguments(self, run: Run, profile: Profile, lock: Lock) -> None:
@@ -107,6 +110,12 @@ class Files:
 def server_command(run: Run, profile: Profile) -> tuple[str, ...]:
     commands = (start.server_commands.get(profile.name) for start in reversed(run.starts))
     return next(filter(None, commands), ())
+
+
+def hub_commit(run: Run, profile: Profile) -> str | None:
+    """Of downloaded weights. Repositories are often uploaded again, under the same file names."""
+    found = re.search(r"/([0-9a-f]{40})(/|$)", _loaded(server_command(run, profile)) or "")
+    return found[1] if found and not profile.weights else None
 
 
 def _loaded(command: Sequence[str]) -> str | None:

@@ -12,6 +12,7 @@ from rig.profiles.loading import OF_ONE_MODEL, load_profile
 from rig.report.privacy import Privacy, paths_in
 from rig.schema.chat import ROLES
 from rig.schema.errors import RigError
+from rig.schema.judging import Judge
 from rig.schema.pins import Lock
 from rig.schema.profile import Profile, RunOptions
 from rig.schema.record import Json, digest, flattened
@@ -19,7 +20,7 @@ from rig.schema.run import Run
 from rig.servers.api import template_hash
 from rig.store.moving import relocated
 from rig.system.places import BUILT_IN
-from rig.workflows.record.files import Files
+from rig.workflows.record.files import Files, hub_commit
 from rig.workflows.record.findings import unique
 
 MOST_TEMPLATE_CHARACTERS = 2000
@@ -56,6 +57,19 @@ class Profiles:
         carried = self._carry(run, profile, lock)
         return carried.name if carried.is_built_in else f"{carried.name}.toml"
 
+    def later_judge(self, run: Run, judge: Judge) -> str:
+        """A pass stores only its judge's lock, which names no file."""
+        lock, profile = judge.lock, _built_in(judge.name)
+        if not profile or profile.settings() != lock.settings or profile.url != judge.url:
+            is_own_file = lock.weights and not lock.settings.get("model")
+            places = {"url": judge.url} if judge.url else {"weights": f"{judge.name}.gguf"} if is_own_file else {}
+            profile = Profile.model_validate(lock.settings | places | {"name": judge.name})
+        else:
+            profile = profile.model_copy(update={"source": judge.name})
+        if _key(profile, lock) not in self._carried and not profile.source:
+            self._remark("{} judged afterwards, and a template or a key of its own is not recorded.", profile)
+        return self.reference(run, profile, lock)
+
     def defaults(self, run: Run, profile: Profile, lock: Lock | None) -> RunOptions:
         """Those that its `[run]` table will give the stranger's command."""
         parent = self._carry(run, profile, lock).parent
@@ -81,8 +95,7 @@ class Profiles:
         return (remark.replace("{}", ", ".join(dict.fromkeys(names))) for remark, names in self._remarks.items())
 
     def _carry(self, run: Run, profile: Profile, lock: Lock | None) -> _Carried:
-        key = digest([profile.name, profile.url, lock.identity() if lock else profile.settings()])
-        if key not in self._carried:
+        if (key := _key(profile, lock)) not in self._carried:
             self._carried[key] = self._describe(run, profile, lock)
         return self._carried[key]
 
@@ -106,6 +119,8 @@ class Profiles:
             carried.keys, carried.parent = own, parent
         if profile.template and not (carried.parent and carried.parent.template):
             carried.keys["template"] = self._template(profile.template, lock)
+        if not carried.is_built_in and not profile.revision and (commit := hub_commit(run, profile)):
+            carried.keys["revision"] = commit
         if weights and not carried.is_built_in:
             carried.comment = f"{weights}: {self._files.described_in_script(weights)}"
         return carried
@@ -155,6 +170,10 @@ class Profiles:
 
     def _remark(self, remark: str, profile: Profile) -> None:
         self._remarks.setdefault(remark, []).append(self._privacy.word(profile.name))
+
+
+def _key(profile: Profile, lock: Lock | None) -> str:
+    return digest([profile.name, profile.url, lock.identity() if lock else profile.settings()])
 
 
 def _built_in(name: str | None) -> Profile | None:

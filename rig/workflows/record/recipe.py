@@ -67,15 +67,14 @@ def _engines(runs: Sequence[Run], privacy: Privacy) -> Iterator[tuple[str, str, 
 
 
 def _build(info: ServerInfo, is_attached: bool) -> str:
-    version = (
-        f"{info.build} ({info.version})" if info.build and info.version not in (None, info.build) else info.version
-    )
+    version = info.build or info.version
+    if version and info.version and info.version not in version:
+        version += f" ({info.version})"
     build = ", ".join(filter(None, [" ".join(filter(None, [info.engine, version])), info.backend, info.driver]))
     if not is_attached:
         return build or "An engine of unknown build"
-    facts = info.model_dump(include={"model", "context", "slots", "kv_type", "default_sampling"}, exclude_none=True)
+    facts = info.model_dump(include={"context", "slots", "kv_type", "default_sampling"}, exclude_none=True)
     facts |= facts.pop("default_sampling", {}) | ({"template": info.template[:12]} if info.template else {})
-    facts.pop("model", None)
     said = ", ".join(
         filter(
             None,
