@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -131,12 +132,13 @@ def test_a_released_run_beside_one_of_another_benchmark(rig, stranger):
     old = json.loads((RELEASED / "runs/a/manifest.json").read_text())["profiles"]["agent"]["url"]
     for path in (rig.folder / "runs/a/manifest.json", rig.folder / "profiles/model.toml"):
         path.write_text(path.read_text().replace(old, server.url))
-    padded = "--suite", "tooltrap", "--limit", 2, "--trials", 1, "--pad-tools", 20, "--no-preflight"
+    write_suite(rig)
+    padded = "--suite", "mine", "--limit", 2, "--trials", 1, "--pad-tools", 20, "--no-preflight"
     assert rig("run", "--profile", "model", *padded, "--out", "runs/b").status == 0
 
     record = record_of(rig, "a", "b")
-    stranger(record, ["tasks/selection"])
-    assert "| profile | selection | tooltrap |" in record and "not graded alike" not in record
+    stranger(record, ["tasks/selection", "mine"])
+    assert "| profile | selection | mine |" in record and "not graded alike" not in record
     assert "3d97850e" in record and "commit not recorded" in record
 
 
@@ -252,6 +254,20 @@ def test_a_built_in_profile_is_named_and_an_import_has_no_command(tmp_path):
         in record
     )
     assert "theirs" not in script_of(record) and "No command repeats theirs" in record
+
+
+def test_a_pooled_series_and_a_profile_that_never_started(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    a, b, late = (Profile(name=name, weights=f"/m/{name}.gguf", context=8192) for name in ("a", "b", "late"))
+    series = [stored(Path(f"runs/{seed}"), ["PF"], a, seed=seed).read().pins.series for seed in (1, 2)]
+    options = stored(Path("runs/c/b"), ["FF"], b, seed=1).manifest().options
+    record = written(tmp_path, series[0], "runs/c/b")
+    assert "| 50%, 2 of 4" in record and re.findall(r"--seed (\d)", script_of(record)) == ["1", "2"]
+
+    rules = {"until_decided": True, "margin": 0.1, "agents": [b, late], "options": [options]}
+    ComparisonFolder(Path("runs/c")).write(Comparison(profiles=("b", "late"), **rules))
+    record = written(tmp_path, "c")
+    assert "'late' has no results" in record and "--profile late.toml --domain airline --until-decided" in record
 
 
 def test_a_measurement_is_fit_to_post_too():
