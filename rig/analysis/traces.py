@@ -6,7 +6,9 @@ from dataclasses import asdict
 from statistics import fmean
 
 from rig.analysis.compare import Conversations
-from rig.analysis.facts import Decisive, decisive_point, first_turns, trace_facts
+from rig.analysis.facts import first_turns, trace_facts
+from rig.analysis.failures import decisive as decisive
+from rig.analysis.failures import explain
 from rig.analysis.signals import Judged, features, pushback, pushback_rates
 from rig.schema.episode import Episode, Outcome
 from rig.schema.errors import BadInput
@@ -15,13 +17,6 @@ from rig.schema.run import Run
 
 MIN_RUNS = 2
 RARELY = 0.15
-
-
-def decisive(run: Run, episode: Episode) -> Decisive | None:
-    """Only for the agent's failures: an open episode has no verdict to explain."""
-    if episode.passed or episode.outcome.is_open:
-        return None
-    return decisive_point(episode.conversation(), run.tasks[episode.task], run.pins.graded_by.writes)
 
 
 def by_benchmark(runs: Sequence[Run], may_differ: bool) -> dict[str, list[Run]]:
@@ -68,7 +63,7 @@ def analyze(runs: Sequence[Run], conversations: Conversations, turns: int, judge
 
 def _describe(run: Run, episode: Episode, turns: int, judged: Judged | None) -> Json:
     conversation, task, writes = episode.conversation(), run.tasks[episode.task], run.pins.graded_by.writes
-    point, opening = decisive(run, episode), first_turns(conversation, turns)
+    point, failure, opening = decisive(run, episode), explain(run, episode), first_turns(conversation, turns)
     described = {
         "run": run.path,
         "task": episode.task,
@@ -77,6 +72,7 @@ def _describe(run: Run, episode: Episode, turns: int, judged: Judged | None) -> 
         "facts": trace_facts(conversation, task, writes),
         "first_turns": trace_facts(opening, task, writes),
         "decisive": point and asdict(point),
+        "reason": failure and failure.reason,
         "judged": None,
     }
     if judged and not episode.outcome.is_error and (signals := judged.signals(episode)) is not None:

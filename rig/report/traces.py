@@ -29,8 +29,8 @@ def analysis_lines(analysis: Json) -> Iterator[str]:
             (
                 each["task"],
                 each["outcome"],
-                f"message {each['decisive']['message'] + 1}",
-                text.shortened(explain(each["decisive"]), 110),
+                text.UNKNOWN if (place := each["decisive"]["message"]) is None else f"message {place + 1}",
+                text.shortened(each["reason"], 160),
             )
             for each in failures[:MOST_FAILURES]
         ]

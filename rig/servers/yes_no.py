@@ -16,7 +16,8 @@ ALTERNATIVES = (20, 5, 0)  # the most that vLLM and OpenAI list, the most that s
 _ENDS_THINKING = re.compile(r"/|<channel|end|suffix|close|final", re.IGNORECASE)
 # "No idea" and "yes or no" are no answers.
 _ANSWER = re.compile(
-    r"[\W_]*(?:answer[\W_]+)?(yes(?![\W_]*(?:or|and)\W+no\b)|no(?! +(?!(?:it|the|they|this|because)\b)\w))(?![^\W_]|/)",
+    r"[\W_]*(?:(?:the )?answer(?: is)?[\W_]+)?"
+    r"(yes(?![\W_]*(?:or|and)\W+no\b)|no(?! +(?!(?:it|the|they|this|because)\b)\w))(?![^\W_]|/)",
     re.IGNORECASE,
 )
 _AROUND_A_WORD = re.compile(r"^[\W_ĠĊ]+|[\W_Ċ]+$")  # some servers spell a space or a line break as their tokenizer does

@@ -105,4 +105,4 @@ def test_real_runs(rig):
     }
     assert sum(found["decisive"].values()) == sum(row["recorded"] == "0.0" for each in rewards for row in each.values())
     assert found["prediction"]["facts"]["trace"]["auroc"] > 0.6
-    assert "wrong write by the agent" in rig("analyze", names[0]).out
+    assert "a write that is not in the reference" in rig("analyze", names[0]).out

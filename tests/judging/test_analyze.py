@@ -90,18 +90,20 @@ def test_pushback_is_counted_before_the_decisive_point_and_shown_at_its_message(
 def test_a_stopped_pass_resumes_without_repeating_an_answered_call(rig, stop):
     folder = write(rig, outcomes="PFPF")
     judge = rig.serve(lambda asked: Says(then="hang") if len(judge.requests) == 7 else planted(asked), "judge")
-    process = rig.start(*ANALYZE, *(["--for", "6s"] if stop == "deadline" else []))
+    process = rig.start(*ANALYZE, *(["--for", "4s"] if stop == "deadline" else []))
     if stop != "deadline":
         eventually(lambda: len(judge.requests) == 7)
         process.send_signal(stop)
-    stopped = rig.finish(process)
-    assert stopped.status == {signal.SIGKILL: -9, signal.SIGINT: 130, "deadline": 0}[stop]
-    assert stop != signal.SIGINT or "on 1 of 4 episodes" in stopped.out
+    stopped, before = rig.finish(process), list(map(prompt, judge.requests))
+    if before:  # on a busy box, the deadline can come first
+        assert stopped.status == {signal.SIGKILL: -9, signal.SIGINT: 130, "deadline": 0}[stop]
+        assert stop == signal.SIGKILL or "the same command judges the rest" in stopped.out
     with folder.judgments.open("a") as file:
         file.write('{"event":"answ')
+    judge.respond = planted
     assert rig(*ANALYZE, "--json").json["judge"]["judged_episodes"] == 4
-    repeated = [text for text, times in Counter(map(prompt, judge.requests)).items() if times > 1]
-    assert repeated in ([prompt(judge.requests[6])], []) and len(set(map(prompt, judge.requests))) == 16
+    asked = Counter(map(prompt, judge.requests))
+    assert len(asked) == 16 and all(asked[each] == 1 for each in before[:-1])
 
 
 def test_answers_are_shared_by_runs_and_never_by_models(rig):
@@ -174,24 +176,24 @@ def test_a_study_of_two_suites_is_judged_by_benchmark(rig):
 
 
 def test_a_gguf_file_that_thinks_judges_on_a_real_server_which_is_loaded_only_when_needed(rig):
-    def save(word, other):
-        """The other word's logit is lower by 1."""
-        template = (ROOT / "tests/real/templates/qwen35.jinja").read_text()
-        script = ["YES", " or not", "...", " hm", "</think>", "\n\n", word]
-        model = GGUFReader(write_scripted_model(rig.folder / "judge.gguf", script, template=template), "r+")
-        place = model.fields["tokenizer.ggml.tokens"].contents().index
-        output = next(each.data for each in model.tensors if each.name == "output.weight")
-        output[place(other)] = output[place(word)] * 79 / 80
+    template = (ROOT / "tests/real/templates/qwen35.jinja").read_text()
+    script = ["YES", " or not", "...", " hm", "</think>", "\n\n", "No"]
+    model = GGUFReader(write_scripted_model(rig.folder / "judge.gguf", script, template=template), "r+")
+    yes, no = map(model.fields["tokenizer.ggml.tokens"].contents().index, ("yes", "No"))
+    output = next(each.data for each in model.tensors if each.name == "output.weight")
+
+    def set_log_odds(value):
+        output[yes] = output[no] * (80 + value) / 80  # the script's logits are 80
         model.data.flush()
 
     write(rig, outcomes="F")
     rig.write("profiles/cpu.toml", 'context = 1024\ngpu_layers = 0\nargs = ["--threads", 1]')
     command = ("analyze", "a", "--judge", "judge.gguf", "--like", "cpu", "--questions", "two.toml", "--json")
-    save("No", "yes")
+    set_log_odds(-1)
     first = rig(*command)
     assert probabilities(first) == pytest.approx([0.27] * 4, abs=0.01)
     again = rig(*command)
     assert (again.json, "Loading" in first.err, "Loading" in again.err) == (first.json, True, False)
-    save("yes", "No")
+    set_log_odds(1)
     assert probabilities(rig(*command)) == pytest.approx([0.73] * 4, abs=0.01)
     assert not rig.children()

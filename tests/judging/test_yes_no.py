@@ -74,7 +74,7 @@ def test_the_probability_is_that_of_the_answers_own_token(chunks, expected):
     ("expected", "texts"),
     [
         (1, ["yes", " YES.", "**Yes**", "Answer: yes", "Yes it does", "Hm, no.</think>\n\nYes", '"Yes"']),
-        (0, ["No", "no, it", "No it does not", "No\nBecause", "[THINK]yes[/THINK]No."]),
+        (0, ["No", "no, it", "No it does not", "The answer is no", "No\nBecause", "[THINK]yes[/THINK]No."]),
         (
             None,
             ["", "Nothing", "Yesterday", "No idea", "Yes or no", "yes/no", "Yes and no", "I cannot say", "0", "Não"],

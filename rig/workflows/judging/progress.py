@@ -23,7 +23,11 @@ class Progress:
         if self._unusable == UNUSABLE_IN_A_ROW and (call := answer.call):
             said = call.fault.detail if call.fault else call.reply.content or call.reply.reasoning or ""
             log.warning(
-                "'%s' gave no yes or no %d times in a row. Its last reply: %.200r", self._name, self._unusable, said
+                "'%s' gave no yes or no %d times in a row, the last time with: %.200r\nIf that is its thinking, set"
+                " `thinking` under [judge]. If the prompt does not fit, raise `context`.",
+                self._name,
+                self._unusable,
+                said,
             )
         # Reports thin out, so that a night's pass is some fifty lines.
         is_due = time.monotonic() - self._reported >= max(EVERY_SECONDS, (self._reported - self._began) / 10)
