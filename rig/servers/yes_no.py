@@ -44,13 +44,19 @@ class YesOrNo:
         return None if call.reply.is_truncated and not _thought(call) else probability_of_yes(call), call
 
     async def _send(self, request: Request, cap: int) -> Call:
-        sampling, counts = self._profile.judge.model_copy(update={"max_tokens": cap}), self._alternatives
-        for place, count in enumerate(counts):
-            with suppress(*[CallFailed] if count else []):
-                call = await self._client.generate(replace(request, logprobs=count), sampling, may_split=False)
-                self._alternatives = self._alternatives if call.fault else counts[place:]
-                break
-        return call
+        """Once the server has answered, a failure is no reason to ask it for less."""
+        sampling = self._profile.judge.model_copy(update={"max_tokens": cap})
+
+        async def listing(count: int) -> Call:
+            call = await self._client.generate(replace(request, logprobs=count), sampling, may_split=False)
+            self._alternatives = self._alternatives if call.fault else [count]
+            return call
+
+        *more, fewest = self._alternatives
+        for count in more:
+            with suppress(CallFailed):
+                return await listing(count)
+        return await listing(fewest)
 
 
 def probability_of_yes(call: Call) -> float | None:

@@ -159,6 +159,7 @@ def test_a_failed_call_and_a_damaged_line_are_asked_again(rig):
     judge = rig.serve(lambda asked: Raw(403, "filtered") if "a 01" in prompt(asked) else "No", "judge")
     result = rig(*ANALYZE)
     assert "failed a call on 1 conversation: HTTP 403" in result.error(1) and "on 2 of 3 episodes" in result.out
+    assert all(each.body["top_logprobs"] == 20 for each in judge.requests)
     folder.judgments.write_bytes(folder.judgments.read_bytes().replace(b'"probability":0.0', b'"probability":1.0', 1))
     judge.respond, judge.requests = lambda _: "No", []
     assert (probabilities(rig(*ANALYZE, "--json")), len(judge.requests)) == ([0] * 12, 5)
