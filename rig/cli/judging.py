@@ -1,5 +1,6 @@
 """What the commands that call a judge share."""
 
+import logging
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from rig.schema.errors import BadInput
 
 if TYPE_CHECKING:
     from rig.workflows.judging.serving import JudgeSpec
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -68,5 +71,8 @@ def refresh_reports(runs: Sequence[Path]) -> None:
 
     studies = (study.path for run in runs if (study := ComparisonFolder.above(run)))
     for home in dict.fromkeys([*runs, *studies]):
-        if RunFolder(home).report.exists():
-            Runs([str(home)]).keep_report(home)
+        try:
+            if RunFolder(home).report.exists():
+                Runs([str(home)]).keep_report(home)
+        except BadInput as error:  # a study, some of whose runs are still to be re-scored
+            log.warning("The report of %s is out of date: %s", home, error)

@@ -48,11 +48,14 @@ def command(
         error = RigError(f"{cause} No grade has changed. The same command continues, and keeps a judge's verdicts.")
         error.exit_status = stop.exit_status
         raise error from None
+    refresh_reports([folder.path for folder in folders])
     after = Runs([run])
-    result, lines = after.result()
+    try:
+        result, lines = after.result()
+    except BadInput as error:  # its baseline is an earlier run, which keeps its own grades
+        raise BadInput(f"{run} was re-scored, but cannot be shown: {error}") from None
     present(
         result | {"changes": changes}, given.as_json, lambda _: [*change_lines(changes, after.runs), *lines(result)]
     )
-    refresh_reports([folder.path for folder in folders])
     if any(outcome.is_error and count for each in after.runs for outcome, count in each.outcomes.items()):
         raise Exit(1)

@@ -7,6 +7,7 @@ from pydantic import Field, field_validator
 
 from rig.schema.chat import Call
 from rig.schema.pins import Lock
+from rig.schema.profile import Profile
 from rig.schema.record import Record, digest
 
 Kind = Literal["step", "pushback"]
@@ -39,13 +40,17 @@ class Questions(Record):
 
 
 class Judge(Record):
+    profile: Profile
     lock: Lock
-    url: str | None = None
     setup: str | None = None  # a digest of what else tells models apart, and is known without loading one
 
     @property
     def name(self) -> str:
-        return self.lock.profile
+        return self.profile.name
+
+    @property
+    def url(self) -> str | None:
+        return self.profile.url
 
     @property
     def id(self) -> str:

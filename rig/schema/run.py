@@ -129,8 +129,7 @@ class Run:
         """The one whose verdicts are in the score."""
         if self.regrading and self.regrading.judge:
             return self.regrading.judge
-        lock, profile = self.pins.judge, self.manifest.profiles.get("judge")
-        return Judge(lock=lock, url=profile.url if profile else None) if lock else None
+        return Judge(profile=self.manifest.profiles["judge"], lock=lock) if (lock := self.pins.judge) else None
 
     @property
     def has_other_grader(self) -> bool:

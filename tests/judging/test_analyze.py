@@ -181,7 +181,8 @@ def test_a_gguf_file_that_thinks_judges_on_a_real_server_which_is_loaded_only_wh
     script = ["YES", " or not", "...", " hm", "</think>", "\n\n", "No"]
     model = GGUFReader(write_scripted_model(rig.folder / "judge.gguf", script, template=template), "r+")
     yes, no = map(model.fields["tokenizer.ggml.tokens"].contents().index, ("yes", "No"))
-    output = next(each.data for each in model.tensors if each.name == "output.weight")
+    embedding, output = (each.data for each in model.tensors[:2])
+    embedding[yes] = embedding[no]  # so that the reply ends after either
 
     def set_log_odds(value):
         output[yes] = output[no] * (80 + value) / 80  # the script's logits are 80

@@ -60,7 +60,10 @@ def test_a_study_keeps_every_grade_until_the_judge_has_finished(rig, imported):
     study = ComparisonFolder(rig.folder / "runs/study")
     for name in "ab":
         shutil.copytree(rig.folder / "runs/a", study.path / name)
-    study.write(Comparison(profiles=("a", "b"), until_decided=False, margin=0.1))
+    study.write(
+        Comparison(profiles=("a", "b"), until_decided=False, margin=0.1, baseline="a", options=[{"domain": "retail"}])
+    )
+    (study.path / "report.html").write_text("stale")
     script = [verdict(False), Says(then="hang"), *[Raw(402, "no credit")] * 2, verdict(False)]
     judge = rig.serve(lambda _: script.pop(0), "judge")
     before = [rig.journal(f"runs/study/{name}") for name in "ab"]
@@ -74,3 +77,6 @@ def test_a_study_keeps_every_grade_until_the_judge_has_finished(rig, imported):
 
     done = rig("rescore", "study", "--judge", "judge", "--json").json
     assert ([each["passed"] for each in done["runs"]], len(done["changes"]), script) == ([1, 1], 4, [])
+    assert (study.path / "report.html").read_text() != "stale"
+    alone = rig("rescore", "study/a", "--judge", "none")
+    assert (alone.status, "is out of date" in alone.err) == (0, True)

@@ -65,7 +65,7 @@ class JudgeServer:
         await self._start()
         if self._spec.checked:
             check_settings(server, needs_tools=False)
-        judge = Judge(lock=server.lock(profile), url=profile.url, setup=await self._setup())
+        judge = Judge(profile=profile, lock=server.lock(profile), setup=await self._setup())
         return judge, ModelClient(server, concurrency=profile.slots)
 
     @property
@@ -74,9 +74,9 @@ class JudgeServer:
 
     def _matching(self, earlier: Sequence[Judge]) -> list[Judge]:
         """By the weights and settings. What only a running server can tell is taken to be as it was."""
-        lock, url = self._server.lock(self._profile), self._profile.url
+        profile, lock = self._profile, self._server.lock(self._profile)
         now = (
-            Judge(lock=lock.model_copy(update={"effective": each.lock.effective}), url=url, setup=each.setup)
+            Judge(profile=profile, lock=lock.model_copy(update={"effective": each.lock.effective}), setup=each.setup)
             for each in earlier
         )
         return list({new.id: new for old, new in zip(earlier, now, strict=True) if new.id == old.id}.values())
