@@ -105,4 +105,5 @@ def test_real_runs(rig):
     }
     assert sum(found["decisive"].values()) == sum(row["recorded"] == "0.0" for each in rewards for row in each.values())
     assert found["prediction"]["facts"]["trace"]["auroc"] > 0.6
-    assert "a write that is not in the reference" in rig("analyze", names[0]).out
+    wrong = next(each for each in found["episodes"] if each["decisive"] and each["decisive"]["kind"] == "wrong write")
+    assert wrong["reason"][:80] in rig("analyze", names[0]).out
