@@ -5,6 +5,7 @@ import json
 import re
 import socket
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from rig.system.places import cache
 from rig.system.processes import Child, inherited, last_lines
 
 START_SECONDS = 300
+REAP_SECONDS = 1
 MAX_LINE_BYTES = 2**28
 _BOOT = "import sys; sys.path.append(sys.argv[1]); from worker.serve import serve; serve()"
 
@@ -41,12 +43,27 @@ def _whole_request(change: Json, asked: dict[Role, Request]) -> Request:
     return asked[role]
 
 
+@dataclass(frozen=True)
+class _Fork:
+    process: psutil.Process
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
+    asked: dict[Role, Request] = field(default_factory=dict)
+
+    def end(self) -> None:
+        self.writer.close()
+        with suppress(psutil.Error):
+            self.process.kill()
+
+
 class Worker:
     def __init__(self, source: Source, options: RunOptions, log: Path, timeout: float) -> None:
         self._source, self._options, self._log, self._timeout = source, options, log, timeout
         self._child: Child | None = None
         self._control: socket.socket | None = None
         self._starting = asyncio.Lock()
+        self._reuses_forks = False
+        self._idle: list[_Fork] = []
 
     async def start(self) -> Json:
         """Load the domain, and return its summary."""
@@ -75,51 +92,69 @@ class Worker:
         if "refused" in summary:
             kind, name, known = summary["refused"]
             raise BadInput(f"{source.benchmark.source} has no {kind} '{name}'. {choices(name, known)}")
+        self._reuses_forks = summary["reuses_forks"]
         return summary
 
     async def stop(self) -> None:
+        await self._end_idle_forks()
         if self._control:
             self._control.close()
         if self._child:
             await self._child.stop()
 
+    async def _end_idle_forks(self) -> None:
+        """The worker must outlive them, or their CPU time would be on nobody's account."""
+        forks, self._idle = self._idle, []
+        for fork in forks:
+            fork.end()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(REAP_SECONDS):
+                while any(fork.process.is_running() for fork in forks):
+                    await asyncio.sleep(0.005)
+
     async def run(self, job: Json, ask: Ask | None = None, note: Note = lambda _: None) -> Any:
-        """Do one job in a fork of its own, answering its model calls."""
+        """Do one job in a fork that does no other meanwhile, answering its model calls."""
         try:
-            fork, reader, writer = await self._fork()
+            fork = await self._fork()
         except EpisodeOver:  # the worker was dying, or no longer forks, through no fault of this job's
             await self.stop()
-            fork, reader, writer = await self._fork()
-        asked: dict[Role, Request] = {}
+            fork = await self._fork()
+        is_reusable = False
         try:
-            writer.write(json.dumps(job).encode() + b"\n")
+            fork.writer.write(json.dumps(job).encode() + b"\n")
             while True:
-                message = await self._receive(reader)
+                message = await self._receive(fork.reader)
                 for each in message["notes"]:
                     note(Message(**each))
                 if "result" in message:
+                    is_reusable = self._reuses_forks
                     return message["result"]
                 if "error" in message:
                     raise EpisodeOver(Outcome.GRADER_ERROR, _explained(message["error"]))
                 assert ask
-                reply = await ask(_whole_request(message["ask"], asked))
-                writer.write(reply.model_dump_json(exclude={"reasoning"}).encode() + b"\n")
+                reply = await ask(_whole_request(message["ask"], fork.asked))
+                fork.writer.write(reply.model_dump_json(exclude={"reasoning"}).encode() + b"\n")
         finally:
-            writer.close()
-            with suppress(psutil.Error):
-                fork.kill()
+            if is_reusable:
+                self._idle.append(fork)
+            else:
+                fork.end()
 
-    async def _fork(self) -> tuple[psutil.Process, asyncio.StreamReader, asyncio.StreamWriter]:
+    async def _fork(self) -> _Fork:
         async with self._starting:
             if self._child is None or self._child.status is not None:
                 await self.start()
+        while self._idle:
+            if not (fork := self._idle.pop()).reader.at_eof():
+                return fork
+            fork.end()
         assert self._control
         ours, theirs = socket.socketpair()
         with theirs, suppress(OSError):  # a worker that has just died shows as the end of the channel
             socket.send_fds(self._control, [b"."], [theirs.fileno()])
         reader, writer = await asyncio.open_connection(sock=ours, limit=MAX_LINE_BYTES)
         try:
-            return psutil.Process((await self._receive(reader))["pid"]), reader, writer
+            return _Fork(psutil.Process((await self._receive(reader))["pid"]), reader, writer)
         except (EpisodeOver, psutil.Error):
             writer.close()
             raise EpisodeOver(Outcome.GRADER_ERROR, "tau2's worker crashed", resumable=True) from None

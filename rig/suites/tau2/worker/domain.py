@@ -38,7 +38,8 @@ class Domain:
         self.tasks = {task.id: task for task in registry.get_tasks_loader(name)(task_split_name=split)}
         self._build = registry.get_env_constructor(name)
         reuse.remember_tool_schemas()
-        reuse.stock_databases(self._warm_up)
+        self.reuses_forks = name in reuse.COPIED_IN_PLACE
+        (reuse.copy_databases if self.reuses_forks else reuse.stock_databases)(self._warm_up)
         is_plain = name in reuse.HASHED_BY_WRITES and not any(task.initial_state for task in self.tasks.values())
         self._hashes = reuse.StateHashes(states) if is_plain else None
 
@@ -62,7 +63,12 @@ class Domain:
             }
             for task in self.tasks.values()
         ]
-        return {"tasks": tasks, "retrieval": self.retrieval, "tool_types": self._tool_types}
+        return {
+            "tasks": tasks,
+            "retrieval": self.retrieval,
+            "tool_types": self._tool_types,
+            "reuses_forks": self.reuses_forks,
+        }
 
     def _environment_settings(self, task: Any) -> dict[str, Any]:
         if self.retrieval is None:
@@ -76,7 +82,7 @@ class Domain:
         from tau2.orchestrator.orchestrator import Orchestrator
         from tau2.user.user_simulator import UserSimulator
 
-        task = self.tasks[task_id]
+        task = self.tasks[task_id].model_copy(deep=True)
         environment = self._build(**self._environment_settings(task))
         agent = LLMAgent(environment.get_tools(), environment.get_policy(), llm="agent", llm_args={"num_retries": 0})
         user = UserSimulator(
@@ -148,7 +154,7 @@ class Domain:
         return {"tasks": [task.model_dump(mode="json") for task in tasks], "policy": policy}
 
     def _as_graded(self, task_id: str, judged: bool) -> Any:
-        task = self.tasks[task_id]  # this fork's own copy
+        task = self.tasks[task_id].model_copy(deep=True)
         if (criteria := task.evaluation_criteria) and not (judged and _judged_assertions(task)):
             criteria.reward_basis = [basis for basis in criteria.reward_basis if basis.value != "NL_ASSERTION"]
         return task

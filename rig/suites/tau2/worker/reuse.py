@@ -3,15 +3,18 @@
 import hashlib
 import json
 import os
+import pickle
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 # Domains with large databases, which only their writing tools change.
 HASHED_BY_WRITES = ("airline", "retail")
+# Domains that keep all their state in databases so small that a copy costs far less than a fork.
+COPIED_IN_PLACE = ("telecom", "telecom-workflow")
 
 
 def remember_tool_schemas() -> None:
@@ -66,6 +69,16 @@ def stock_databases(build_environment: Callable[[], Any]) -> None:
     taken.clear()
     for (kind, path), copies in stock.items():
         copies.extend(load(kind, path) for _ in range(needed))
+
+
+def copy_databases(build_environment: Callable[[], Any]) -> None:
+    """Read each database once, and give every environment an untouched copy, however many a fork builds."""
+    from tau2.environment.db import DB
+
+    load = DB.load.__func__
+    pickled: Callable[..., bytes] = cache(lambda kind, path: pickle.dumps(load(kind, path)))
+    DB.load = classmethod(lambda kind, path: pickle.loads(pickled(kind, path)))
+    build_environment()
 
 
 class StateHashes:

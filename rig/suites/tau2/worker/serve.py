@@ -43,11 +43,14 @@ def _reap(*_: object) -> None:
 
 
 def _work(domain: Domain, descriptor: int) -> None:
+    """Does jobs until rig hangs up, or one fails."""
     channel = seam.connect(descriptor)
-
+    if domain.reuses_forks:
+        gc.enable()
     try:
         job = channel.exchange({"pid": os.getpid()})
-        channel.send({"result": getattr(domain, job.pop("job"))(**job)})
+        while True:
+            job = channel.exchange({"result": getattr(domain, job.pop("job"))(**job)})
     except Exception as error:
         traceback.print_exc()
         channel.send({"error": f"{type(error).__name__}: {error}"})
