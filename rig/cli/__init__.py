@@ -72,6 +72,7 @@ def main() -> None:
 
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle threads spin, on cores that the server wants
     gc.set_threshold(20_000)  # at the default of 700, most collections find nothing
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]  # its optional command line is slow to import
     open_streams()
     log_to_stderr()
     try:

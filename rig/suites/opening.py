@@ -3,13 +3,15 @@
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rig.schema.errors import BadInput
 from rig.schema.profile import RunOptions
 from rig.suites.base import Suite
 from rig.suites.tau2.suite import open_tau2
-from rig.suites.trace.loading import load
-from rig.suites.trace.suite import TraceSuite
+
+if TYPE_CHECKING:
+    from rig.suites.trace.suite import TraceSuite
 
 
 def open_suite(
@@ -25,12 +27,15 @@ def open_suite(
     raise BadInput("Name what to run, like --domain airline or --suite tooltrap.")
 
 
-def trace_suite(options: RunOptions) -> TraceSuite:
+def trace_suite(options: RunOptions) -> "TraceSuite":
     assert options.suite
     return _loaded(options.suite, options.tools, options.pad_tools)
 
 
 @cache
-def _loaded(reference: str, tools: str | None, pad_tools: int | None) -> TraceSuite:
+def _loaded(reference: str, tools: str | None, pad_tools: int | None) -> "TraceSuite":
     """Once, so that every run of a study sees the same tasks."""
+    from rig.suites.trace.loading import load
+    from rig.suites.trace.suite import TraceSuite
+
     return TraceSuite(load(reference, tools, pad_tools), pad_tools)
