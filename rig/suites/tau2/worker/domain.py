@@ -2,6 +2,7 @@
 
 import inspect
 import json
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -35,10 +36,13 @@ class Domain:
             splits = (load_splits and load_splits()) or ["base"]
             if split not in splits:
                 raise Refusal("split", split, list(splits))
-        self.tasks = {task.id: task for task in registry.get_tasks_loader(name)(task_split_name=split)}
+        load_tasks = partial(registry.get_tasks_loader(name), task_split_name=split)
+        is_telecom = name in reuse.TELECOM
+        tasks = reuse.remembered_tasks(load_tasks, states / f"{split}.json") if is_telecom else load_tasks()
+        self.tasks = {task.id: task for task in tasks}
         self._build = registry.get_env_constructor(name)
         reuse.remember_tool_schemas()
-        self.reuses_forks = name in reuse.COPIED_IN_PLACE
+        self.reuses_forks = is_telecom
         (reuse.copy_databases if self.reuses_forks else reuse.stock_databases)(self._warm_up)
         is_plain = name in reuse.HASHED_BY_WRITES and not any(task.initial_state for task in self.tasks.values())
         self._hashes = reuse.StateHashes(states) if is_plain else None

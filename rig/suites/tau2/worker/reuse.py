@@ -13,8 +13,20 @@ from typing import Any
 
 # Domains with large databases, which only their writing tools change.
 HASHED_BY_WRITES = ("airline", "retail")
-# Domains that keep all their state in databases so small that a copy costs far less than a fork.
-COPIED_IN_PLACE = ("telecom", "telecom-workflow")
+# These have thousands of tasks, and keep all their state in databases so small that a copy costs less than a fork.
+TELECOM = ("telecom", "telecom-workflow")
+
+
+def remembered_tasks(load: Callable[[], list[Any]], file: Path) -> list[Any]:
+    """tau2 reads every task of a domain to give those of one split."""
+    from tau2.data_model.tasks import Task
+
+    with suppress(OSError, ValueError):
+        return [Task.model_validate(each) for each in json.loads(file.read_bytes())]
+    tasks = load()
+    with suppress(OSError):  # a file that is cut short is no JSON, and is written again
+        file.write_text(json.dumps([task.model_dump(mode="json") for task in tasks]))
+    return tasks
 
 
 def remember_tool_schemas() -> None:
