@@ -15,6 +15,7 @@ from rig.suites.tau2.tools import known_tool_types, writes_among
 from tests.support import recordings
 from tests.support.model_server import Says
 from tests.support.user import EASY, HARD, OFFLINE, chat
+from tests.tau2.upstream import UPSTREAM_ROWS, rows
 
 TAU2 = os.environ.get("RIG_TEST_TAU2", "tau2-1.0.1")
 SMALL = "airline-gpt41-sierra.json.gz"
@@ -45,6 +46,8 @@ def test_every_recording_imports_and_rescores_to_upstreams_rewards(rig, file):
         task for task in expected if rewards(after)[task] != rewards(before)[task]
     }
     assert all(each["why"] for each in after["changes"])
+    if file in UPSTREAM_ROWS:
+        assert rows(after) == UPSTREAM_ROWS[file]
     assert tuple(after["pins"]["grader"]["writes"]) == writes_among(known_tool_types(recordings.domain(file)))
     graded = [each for each in after["episodes"] if each["earlier_rewards"]]
     assert graded and all(each["earlier_rewards"] == [rewards(before)[each["task"]]] for each in graded)

@@ -11,12 +11,9 @@ from tests.support import recordings
 from tests.support.model_server import Says
 from tests.support.runs import with_new_checksums
 from tests.support.user import chat
+from tests.tau2.upstream import rows
 
 TYPED = "airline-whissle-whissle.json.gz"  # the one recording whose actions say whether they read or write
-
-
-def rows(summary):
-    return [summary[row] and (summary[row]["matched"], summary[row]["total"]) for row in ROWS]
 
 
 def coverage(summary):

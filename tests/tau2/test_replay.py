@@ -8,6 +8,7 @@ from rig.runner.order import choose_tasks
 from rig.schema.episode import Task
 from rig.schema.profile import RunOptions
 from tests.support import recordings
+from tests.tau2.upstream import UPSTREAM_ROWS, rows
 
 pytestmark = pytest.mark.recordings
 # Set it to an installed checkout of upstream to replay through that in place of the built-in pin.
@@ -31,6 +32,8 @@ def test_rewards_are_upstreams(rig, file):
     }
     graded = {each["task"] for each in result["episodes"] if each["outcome"] in ("passed", "failed")}
     assert graded == {task for task, row in expected.items() if row["termination"] == "user_stop"}
+    if file in UPSTREAM_ROWS:
+        assert rows(result) == UPSTREAM_ROWS[file]
     if len(expected) == 50:
         assert result["do_nothing"]["pass_rate"] == 23 / 50
         assert result["do_nothing"]["other_episodes"] == 27
