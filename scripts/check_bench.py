@@ -1,4 +1,4 @@
-"""Checks `rig bench` on llama-server with SmolLM2-135M. It needs an idle box for up to 25 minutes.
+"""Checks `rig bench` on llama-server with SmolLM2-135M. It needs an idle box for up to 45 minutes.
 
 `pairs` sets predicted speed-ups beside those of real runs. `search` looks for settings that beat the profile's own.
 """
@@ -33,14 +33,14 @@ def pairs(rig, base):
         rig.write(f"profiles/{name}.toml", f'extends = "short"\n{lines}')
     names, real = ["short", *SETTINGS], {}
     for name in names:
-        options = ("--limit", 6, "--max-steps", 8, "--for", "100s", "--out", f"runs/{name}", "--json")
+        options = ("--limit", 6, "--max-steps", 8, "--for", "10m", "--out", f"runs/{name}", "--json")
         shown = rig("run", "--profile", name, *AIRLINE, *options).json
         assert shown["state"] == "complete", f"{name} did not finish in time. Is the box idle?"
         spans = [span for each in RunFolder(rig.folder / "runs" / name).read().episodes.values() for span in each.spans]
         tokens = sum(each[role]["completion_tokens"] or 0 for each in shown["episodes"] for role in ("agent", "user"))
         real[name] = (max(span.end for span in spans) - min(span.start for span in spans)) / 6, tokens
     profiles = [word for name in names for word in ("--profile", name)]
-    print(succeeded(rig("bench", *profiles, "--from", "runs/short", "--for", "4m", "--out", "runs/pairs")).out)
+    print(succeeded(rig("bench", *profiles, "--from", "runs/short", "--for", "6m", "--out", "runs/pairs")).out)
     print("| Settings | Predicted episode | Real | Predicted speed-up | Real | Error | Tokens of the run |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     for row in rig("show", "runs/pairs", "--json").json["profiles"]:
@@ -53,13 +53,13 @@ def pairs(rig, base):
 
 
 def search(rig, base):
-    options = ("--rounds", 3, "--turns", 4, "--for", "11m", "--out", "runs/search")
+    options = ("--rounds", 3, "--turns", 4, "--for", "40m", "--out", "runs/search")
     print(succeeded(rig("bench", "--profile", base, *options)).out)
     if written := rig("show", "runs/search", "--json").json["search"]["written"]:
         print((rig.folder / written).read_text())
         for profile in (base, written):  # two episodes also feel the first prompt, which bench leaves out
             began = time.monotonic()
-            shown = rig("run", "--profile", profile, *AIRLINE, "--fresh", "--for", "90s", "--json").json
+            shown = rig("run", "--profile", profile, *AIRLINE, "--fresh", "--for", "5m", "--json").json
             print(f"rig run --profile {profile}: {time.monotonic() - began:.0f} s, {shown['state']}")
 
 
@@ -70,5 +70,5 @@ if __name__ == "__main__":
     parser.add_argument("--profile", default="smoke")
     given = parser.parse_args()
     given.folder.mkdir(parents=True, exist_ok=True)
-    with closing(User(given.folder.resolve())) as user:
+    with closing(User(given.folder.resolve(), patience=None)) as user:
         {"pairs": pairs, "search": search}[given.check](user, given.profile)

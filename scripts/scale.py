@@ -52,7 +52,7 @@ def commands(user):
     print("conversations: 200, 1,000, 8,000")
     for name, times in seconds.items():
         print(f"  {name}: {', '.join(f'{each:.1f} s' for each in times)}")
-    print(f"  opening the report on 1,000: {seconds_to_open(user.folder / '20.html'):.1f} s")
+    print(f"  the report on 1,000: {in_a_browser(user.folder / '20.html')}")
 
     user("import", recordings.RECORDINGS / FILE, "--out", "runs/0")
     for number in range(1, 500):
@@ -71,15 +71,25 @@ def commands(user):
         print(f"  {args[0]}: {min(timed(user, *args) for _ in range(3)):.2f} s")
 
 
-def seconds_to_open(page_file):
+def in_a_browser(page_file):
+    """Open means that the list is filled and the charts' library has loaded. A search ends with its painting."""
     from playwright.sync_api import sync_playwright
 
+    search = """async words => {
+        const began = performance.now(), box = document.querySelector("#search");
+        box.value = words;
+        box.dispatchEvent(new Event("input", {bubbles: true}));
+        await new Promise(done => requestAnimationFrame(() => setTimeout(done)));
+        return performance.now() - began;
+    }"""
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         began = time.monotonic()
         page.goto(page_file.as_uri())
-        page.locator(".chart .main-svg").first.wait_for(state="attached")
-        return time.monotonic() - began
+        page.locator(".episodes a").first.wait_for()
+        seconds = time.monotonic() - began
+        times = [page.evaluate(search, words) for words in ("cancel_reservation", "e", "gift card refund", "nowhere")]
+    return f"opens in {seconds:.1f} s; searches take {', '.join(f'{each:.0f}' for each in times)} ms"
 
 
 def memory(user):

@@ -1,71 +1,126 @@
-"""The report on one run or several, as a page or as Markdown."""
+"""The page on one run or several."""
 
 import importlib.util
 import secrets
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from markupsafe import Markup
 
 from rig.analysis.account import next_command
 from rig.analysis.compare import Conversations
-from rig.analysis.score import by_task
 from rig.analysis.twins import headline_of
-from rig.report import charts, comparison, result, study, text
+from rig.report import benchmark_section, comparison, episodes, result, score_charts, study, terms, text, timeline
+from rig.report.benchmark_section import BenchmarkSection, span
+from rig.report.measurement import Page
 from rig.report.rendering import PAGE, render
 from rig.report.run_section import RunSection
+from rig.report.text import Row
+from rig.schema.episode import Episode
 from rig.schema.hardware import Sample
-from rig.schema.record import Json
+from rig.schema.record import Json, digest
 from rig.schema.run import Run
+from rig.schema.units import plural
+
+_MODULES = (benchmark_section, comparison, result, score_charts, study, terms, text, timeline)
 
 
+@dataclass
 class Report:
-    def __init__(
-        self,
-        runs: Sequence[Run],
-        summaries: Sequence[Json],
-        samples: Mapping[str, Sequence[Sample]],
-        conversations: Conversations,
-        compared: Json | None,
-        refusal: str | None,
-        comparison: str | None,
-        table: Json | None = None,
-    ) -> None:
-        self.compared, self.refusal, self._comparison_folder = compared, refusal, comparison
-        self.table = table  # a study's
-        names = [run.profile.name + (f" on {run.pins.benchmark.domain}" if table else "") for run in runs]
-        names = names if len(set(names)) == len(names) else [run.path for run in runs]
-        self.sections = [
-            RunSection(*each, samples[each[1].path], conversations) for each in zip(names, runs, summaries, strict=True)
+    runs: Sequence[Run]
+    summaries: Mapping[str, Json]  # by a run's path, as are the samples
+    samples: Mapping[str, Sequence[Sample]]
+    conversations: Conversations
+    signals: Callable[[Run], Callable[[Episode], episodes.Signals]]
+    comparisons: Mapping[str, Json | str]  # by benchmark: its runs' comparison, or why they do not compare
+    table: Json | None  # a study's
+    folder: str | None  # of the study or comparison
+    measurements: Sequence[tuple[Json, Page]]
+
+    @cached_property
+    def sections(self) -> list[RunSection]:
+        return [
+            RunSection(name, run, self.summaries[run.path], self.samples[run.path])
+            for name, run in zip(self._names(), self.runs, strict=True)
         ]
+
+    def _names(self) -> list[str]:
+        """Profiles' names, unless one stands for two models, or for two runs of a benchmark."""
+        if self.table:
+            named = {score["run"]: row["profile"] for row in self.table["profiles"] for score in row["scores"].values()}
+            return [named[run.path] for run in self.runs]
+        names = [run.profile.name for run in self.runs]
+        models = {(run.profile.name, digest(run.pins.agent.identity())) for run in self.runs}
+        cells = {(run.profile.name, run.pins.benchmark.domain) for run in self.runs}
+        return names if len(models) == len(set(names)) and len(cells) == len(names) else [r.path for r in self.runs]
+
+    @cached_property
+    def benchmarks(self) -> list[BenchmarkSection]:
+        own = defaultdict(list)
+        for section in self.sections:
+            own[section.benchmark].append(section)
+        return [BenchmarkSection(sections, self.comparisons.get(name)) for name, sections in own.items()]
+
+    @property
+    def compared(self) -> Json | None:
+        """The comparison that leads the page."""
+        return self.benchmarks[0].compared if len(self.benchmarks) == 1 and not self.table else None
 
     def html(self) -> Iterator[str]:
         spec = importlib.util.find_spec("plotly")  # for its script alone: importing it would cost a second
         assert spec and spec.origin
-        sources = {
-            "plotly": Path(spec.origin).parent / "package_data/plotly.min.js",
-            "script": PAGE / "report.js",
-            "style": PAGE / "report.css",
-        }
-        inlined = {name: Markup(path.read_text(encoding="utf-8")) for name, path in sources.items()}
-        return self._render("report.html", nonce=secrets.token_hex(16), **inlined)
+        scripts = [PAGE / f"{name}.js" for name in ("elements", "address", "conversation", "list")]
+        scripts += [Path(spec.origin).parent / "package_data/plotly.min.js", PAGE / "charts.js"]
+        style, *scripts_text = (Markup(path.read_text(encoding="utf-8")) for path in (PAGE / "report.css", *scripts))
+        modules = {module.__name__.rpartition(".")[2]: module for module in _MODULES}
+        return render(
+            "report.html", report=self, nonce=secrets.token_hex(16), style=style, scripts=scripts_text, **modules
+        )
 
-    def markdown(self) -> Iterator[str]:
-        for section in self.sections:
-            for _ in section.episodes():
-                pass
-        return self._render("record.md")
+    def episodes(self) -> Iterator[Json]:
+        for benchmark in self.benchmarks:
+            for section in benchmark.sections:
+                signals = self.signals(section.run)
+                for episode in self.conversations(section.run):
+                    section.see(episode)
+                    yield episodes.describe(section.run, episode, signals(episode)) | {
+                        "key": section.key(episode),
+                        "profile": section.profile,
+                        "short": benchmark.short[section.profile],
+                        "benchmark": benchmark.name,
+                        "rivals": [theirs.key(other) for theirs, other in benchmark.rivals(section, episode)],
+                        "flip": benchmark.flip(section, episode),
+                    }
 
-    def _render(self, template: str, **extra: object) -> Iterator[str]:
-        modules = {"text": text, "result": result, "comparison": comparison, "charts": charts, "study": study}
-        return render(template, report=self, **modules, **extra)
+    def overview(self) -> tuple[Row, list[Row]]:
+        """A row for each profile, a column for each benchmark, and under each what needs no skill."""
+        columns = {each.name: each for each in self.benchmarks}
+        if self.table:
+            header, rows = study.profile_table(self.table)
+            domains = {run.path: run.pins.benchmark.domain for run in self.runs}
+            scores = [each for row in self.table["profiles"] for each in row["scores"].items()]
+            columns = {name: columns[domains[score["run"]]] for name, score in scores}
+        else:
+            header = ["profile", *columns]
+            cells = {(each.profile, each.benchmark): study.score_cell(each.summary) for each in self.sections}
+            profiles = dict.fromkeys(each.profile for each in self.sections)
+            rows = [[name, *(cells.get((name, column), "not run") for column in columns)] for name in profiles]
+        floors: dict[str, dict[str, str]] = defaultdict(dict)
+        for name, benchmark in columns.items():
+            label, rates = benchmark.no_skill()
+            floors[label][name] = span(rates) if rates else "unknown"
+        return header, [*rows, *([label, *(own.get(name, "") for name in header[1:])] for label, own in floors.items())]
 
     def headline(self) -> str:
         if self.table:
             return study.headline(self.table)
         if not self.compared:
-            return self.sections[0].name if len(self.sections) == 1 else f"{len(self.sections)} runs"
+            first, benchmarks = self.sections[0], ", ".join(each.name for each in self.benchmarks)
+            return f"{first.profile if len(self.runs) == 1 else plural(len(self.runs), 'run')} on {benchmarks}"
         if len(self.compared["profiles"]) == 2:
             return comparison.verdict_sentence(self.compared, self.compared["margin"])
         rates = {
@@ -88,7 +143,7 @@ class Report:
         )
 
     def next_command(self) -> tuple[str, str]:
-        runs = [section.run for section in self.sections]
+        runs = self.runs
         if self.table and self.table["state"] != "complete":
             return shlex.join(["rig", "resume", self.table["run"]]), "plays what the study has left"
         if len(runs) == 1:
@@ -100,36 +155,10 @@ class Report:
             for run in runs:
                 command, why = next_command(run)
                 if command.startswith("rig resume"):
-                    return command.replace(shlex.quote(run.path), shlex.quote(self._comparison_folder or run.path)), why
-        if self.refusal and len({run.pins.benchmark.domain for run in runs}) == 1:
+                    return command.replace(shlex.quote(run.path), shlex.quote(self.folder or run.path)), why
+        if len(self.benchmarks) == 1 and self.benchmarks[0].refusal:
             return "; ".join(
                 shlex.join(["rig", "rescore", run.path]) for run in runs
             ), "grades them all with the same tasks and grader"
         alike = [run.path for run in runs if run.pins.benchmark.domain == runs[0].pins.benchmark.domain]
         return shlex.join(["rig", "analyze", *alike]), "finds suspect tasks, and where the failures went wrong"
-
-    def grid(self) -> list[tuple[str, list[tuple[int, int]]]]:
-        """For each task, hardest first: each run's passes and scored trials."""
-        played = [by_task(section.run.episodes.values()) for section in self.sections]
-        if len({section.run.pins.benchmark.domain for section in self.sections}) > 1:
-            return []  # a task's id means another task in each
-        tasks = dict.fromkeys(task for own in played for task in own)
-        rows = [
-            (task, [(sum(each.passed for each in own.get(task, ())), len(own.get(task, ()))) for own in played])
-            for task in tasks
-        ]
-        return sorted(rows, key=lambda row: sum(passes for passes, _ in row[1]) / sum(trials for _, trials in row[1]))
-
-    def groups(self) -> dict[str, list[tuple[str, ...]]]:
-        tables: dict[str, dict[str, dict[str, str]]] = {}
-        for section in self.sections:
-            for way, named in section.summary["groups"].items():
-                for name, rate, interval, *_ in result.group_rows(named):
-                    tables.setdefault(way, {}).setdefault(name, {})[section.name] = f"{rate} ({interval})"
-        return {
-            way: [
-                (name, *(cells.get(section.name, text.UNKNOWN) for section in self.sections))
-                for name, cells in rows.items()
-            ]
-            for way, rows in tables.items()
-        }

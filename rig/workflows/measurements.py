@@ -8,7 +8,8 @@ A kind is the module `rig.workflows.KIND`, with two functions:
 
 import logging
 import shlex
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -17,7 +18,10 @@ from types import ModuleType
 from rig.report.measurement import Page, report
 from rig.schema.errors import BadInput, RigError
 from rig.schema.measurement import Measurement
+from rig.schema.pins import Lock
+from rig.schema.profile import Profile
 from rig.schema.record import Json
+from rig.schema.run import Run
 from rig.schema.units import plural
 from rig.store.encoding import NewerRig
 from rig.store.measurement import MeasurementFolder, latest_if_measurement
@@ -89,3 +93,20 @@ def listed() -> Iterator[Json]:
             log.warning("%s", error)
             continue
         yield {"kind": stored.manifest.kind, "profiles": list(stored.loads), **_standing(folder, stored)}
+
+
+def about(runs: Sequence[Run]) -> Iterator[Json]:
+    """Of each kind under runs/, the latest measurement of each of these runs' models."""
+    wanted = {(kind, _model(run.pins.agent, run.profile)) for run in runs for kind in KINDS}
+    for folder in MeasurementFolder.latest_first():
+        with suppress(RigError):  # `rig ls` tells of a damaged one
+            stored = folder.read()
+            if found := wanted & {(stored.manifest.kind, _model(each.lock, each.profile)) for each in stored.loads.values()}:
+                wanted -= found
+                yield describe(folder)
+        if not wanted:
+            return
+
+
+def _model(lock: Lock, profile: Profile) -> Hashable:
+    return lock.weights or (profile.name, profile.url, profile.model)

@@ -26,12 +26,12 @@ OUTCOMES = {
 
 
 def manifest(
-    name="model", machine=BOX, data="1", created="2027-01-01", simulator=None, seed=300, temperature=0, probe=False
+    name="model", machine=BOX, data="1", created="2027-01-01", simulator=None, seed=300, temperature=0, probe=False, domain="airline"
 ):
     def lock(model):
         return Lock(profile=model, weights=(model,), settings={"quant": model}, effective=ServerInfo())
 
-    benchmark = Benchmark(suite="tau2", domain="airline", source="pin", engine="tau2", engine_hash="1", data_hash=data)
+    benchmark = Benchmark(suite="tau2", domain=domain, source="pin", engine="tau2", engine_hash="1", data_hash=data)
     pins = Pins(
         agent=lock(name), user=lock(simulator or name), judge=None, benchmark=benchmark, max_steps=200, loop_guard=1
     )
@@ -60,7 +60,7 @@ def call(reply=None, role="agent", **meter):
     )
 
 
-def write_run(path, trials, seconds=10, calls=None, idle=(), **details):
+def write_run(path, trials, seconds=10, calls=None, idle=(), size=None, **details):
     """`trials` has a string for each trial, with a letter for each task's outcome. Play starts at t = 0."""
     folder, described = RunFolder(path), manifest(**details)
     tasks = [Task(id=str(task), passes_idle=task in idle) for task in range(len(trials[0]))]
@@ -68,7 +68,7 @@ def write_run(path, trials, seconds=10, calls=None, idle=(), **details):
     with folder.writing() as journal:
         events = [
             Planned(at=0, tasks=tasks, trials=len(trials)),
-            ServersStarted(at=0, command=(), machine=described.machine, load_seconds=1, preflight={}),
+            ServersStarted(at=0, command=(), machine=described.machine, weights_bytes=size, load_seconds=1, preflight={}),
         ]
         played = [
             (task, trial, letter)

@@ -43,7 +43,8 @@ class Result:
 
 
 class User:
-    def __init__(self, folder):
+    def __init__(self, folder, patience=600):
+        self._patience = patience
         self.folder, self.servers, self._started = Path(folder), [], []
         self.env = {**os.environ, "PYTHONPATH": str(ROOT), "TMPDIR": str(folder), "RIG_CLAIMS": str(folder)}
         self.env.pop("PYTHONDONTWRITEBYTECODE", None)  # or every start compiles rig again
@@ -58,7 +59,7 @@ class User:
         return process
 
     def finish(self, process):
-        out, err = process.communicate(timeout=600)
+        out, err = process.communicate(timeout=self._patience)
         return Result(process.returncode, out, err)
 
     def __call__(self, *args):

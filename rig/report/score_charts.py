@@ -1,0 +1,75 @@
+"""Profiles' scores against what they cost, as Plotly figures."""
+
+from collections.abc import Callable
+from html import escape
+
+from rig.report.benchmark_section import BenchmarkSection, Standing, span
+from rig.schema.record import Json
+
+GIB = 2**30
+_COSTS = {"minutes": "minutes", "tokens": "tokens written", "money": "money"}
+
+
+def label(words: str) -> str:
+    return escape(words, quote=False)  # Plotly reads some tags in its labels
+
+
+def against_size(benchmark: BenchmarkSection) -> Json | None:
+    return _against(benchmark, "file size, GiB", lambda each: each.size and each.size / GIB)
+
+
+def against_speed(benchmark: BenchmarkSection) -> Json | None:
+    return _against(benchmark, "tokens written a second", lambda each: each.speed)
+
+
+def against_cost(benchmark: BenchmarkSection) -> Json | None:
+    if not (cost := benchmark.compared and benchmark.compared["frontier_cost"]):
+        return None
+    return _against(benchmark, f"{_COSTS[cost]} per correct task", lambda each: each.whole["per_correct_task"][cost])
+
+
+def _against(benchmark: BenchmarkSection, title: str, read: Callable[[Standing], float | None]) -> Json | None:
+    known = [(x, each) for each in benchmark.standings if (x := read(each)) and each.score["interval"]]
+    if len(known) < 2:
+        return None
+    xs, placed = zip(*sorted(known, key=lambda pair: pair[0]), strict=True)
+    scores = [each.score for each in placed]
+    reach = {
+        "array": [score["interval"][1] - score["pass_rate"] for score in scores],
+        "arrayminus": [score["pass_rate"] - score["interval"][0] for score in scores],
+    }
+    points = {
+        "x": xs,
+        "y": [score["pass_rate"] for score in scores],
+        "error_y": reach | {"thickness": 1, "width": 0, "color": "--accent"},
+        "mode": "markers+text",
+        "marker": {"size": 9, "color": "--accent"},
+        "text": [label(each.short) for each in placed],
+        "textposition": [_beside(place, x, xs[0], xs[-1]) for place, x in enumerate(xs)],
+        "textfont": {"color": "--ink"},
+        "cliponaxis": False,
+        "showlegend": False,
+        "hovertext": [label(f"{each.name}: {each.score['pass_rate']:.1%}") for each in placed],
+        "hoverinfo": "text+x",
+    }
+    room = max(xs[-1] - xs[0], xs[-1] / 5) / 8  # so that a difference of noise does not fill the axis
+    layout = {
+        "height": 230,
+        "xaxis": {"title": title, "range": [max(0, xs[0] - room), xs[-1] + room]},
+        "yaxis": {"title": "score", "range": [0, 1.05], "tickformat": ".0%"},
+    }
+    return {"data": [points], "layout": layout | _floor(benchmark)}
+
+
+def _beside(place: int, x: float, least: float, most: float) -> str:
+    """Neighbours' labels take turns above and below, and point away from the nearer edge."""
+    return f"{'bottom' if place % 2 else 'top'} {'right' if x - least <= most - x else 'left'}"
+
+
+def _floor(benchmark: BenchmarkSection) -> Json:
+    words, rates = benchmark.no_skill()
+    if not rates:
+        return {}
+    line = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": rates[-1], "y1": rates[-1]}
+    look = {"line": {"color": "--faint", "dash": "dash", "width": 1.5}, "layer": "below"}
+    return {"shapes": [line | look | {"name": f"{words}: {span(rates)}", "showlegend": True}], "showlegend": True}
