@@ -12,7 +12,7 @@ from rig.analysis.costs import Prices, costs, mark_frontier, money, money_notes
 from rig.analysis.limits import Allowance
 from rig.analysis.pairing import Pairing
 from rig.analysis.pooling import Side, Trials
-from rig.analysis.score import best_script, score, unjudged_tasks, was_answered
+from rig.analysis.score import baseline, best_script, score, unjudged_tasks, was_answered
 from rig.analysis.sequential import family_alpha, pairs_to_a_verdict
 from rig.analysis.twins import TWINS_NOTE, headline_of
 from rig.analysis.usage import Telemetry
@@ -156,6 +156,7 @@ def _describe_side(
         "series": side.runs[0].pins.series,
         "runs": [run.path for run in side.runs],
         **result,
+        "do_nothing": asdict(baseline(episodes, side.tasks)),
         "best_script": best_script(episodes, side.tasks, catalogue),
         **costs(episodes, headline_of(result)["passed"], usages, timed, price),
     }

@@ -27,6 +27,7 @@ from rig.schema.record import Json
 from rig.schema.run import Run
 from rig.store.comparison import ComparisonFolder, find_runs
 from rig.store.folder import RunFolder
+from rig.store.measurement import MeasurementFolder
 from rig.system.files import replacing
 from rig.system.progress import counting
 from rig.workflows.progress import progress
@@ -61,6 +62,11 @@ class Runs:
         paths = {member: str(folder.path) for member, folder in self._home.runs(rules).items()}
         runs = {member: by_path[path] for member, path in paths.items() if path in by_path}
         return StoredStudy(rules, runs, self._home.baseline_runs(rules))
+
+    @property
+    def _earlier(self) -> list[Run]:
+        """A baseline's runs from before the study."""
+        return list(self._study.earlier.values()) if self._study else []
 
     @property
     def is_study(self) -> bool:
@@ -122,11 +128,16 @@ class Runs:
 
     @cached_property
     def samples(self) -> dict[str, list[Sample]]:
-        return {run.path: RunFolder(Path(run.path)).samples() for run in self.runs}
+        return {run.path: RunFolder(Path(run.path)).samples() for run in (*self._earlier, *self.runs)}
 
     @cached_property
     def summaries(self) -> list[Json]:
         return [summarise(run, self.samples[run.path]) | self._progress(run) for run in self.runs]
+
+    @cached_property
+    def _summary_of(self) -> dict[str, Json]:
+        earlier = [summarise(run, self.samples[run.path]) for run in self._earlier]
+        return {summary["run"]: summary for summary in (*earlier, *self.summaries)}
 
     def _progress(self, run: Run) -> Json:
         """A run that its study no longer needs is complete."""
@@ -156,9 +167,7 @@ class Runs:
 
     def _study_table(self, study: StoredStudy, margin: float | None) -> Json:
         study = replace(study, rules=study.rules.model_copy(update={"margin": margin or self._margin}))
-        summaries = {summary["run"]: summary for summary in self.summaries}
-        summaries |= {run.path: summarise(run, RunFolder(Path(run.path)).samples()) for run in study.earlier.values()}
-        table, comparisons = study_table(study, summaries), {}
+        table, comparisons = study_table(study, self._summary_of), {}
         for benchmark in study.rules.benchmarks if not study.rules.baseline else ():
             sides = [
                 Side(member.profile, [run], self._comparison_folder)
@@ -174,18 +183,21 @@ class Runs:
             raise BadInput(self._unstarted[0])
         if len(self._groups) < 2:
             raise BadInput("Name two or more runs or series. `rig ls` lists them.")
-        names = [group[0].profile.name for group in self._groups]
+        return self._compared_groups(self._groups, margin, prices)
+
+    def _compared_groups(self, groups: Sequence[list[Run]], margin: float | None, prices: Prices | None) -> Json:
+        names = [group[0].profile.name for group in groups]
         if len(set(names)) < len(names):
-            names = [group[0].path if len(group) == 1 else group[0].pins.series for group in self._groups]
+            names = [group[0].path if len(group) == 1 else group[0].pins.series for group in groups]
         if len(set(names)) < len(names):
-            names = [f"{group[0].pins.series}@{group[0].path}" for group in self._groups]
+            names = [f"{group[0].pins.series}@{group[0].path}" for group in groups]
         sides = [
             Side(
                 name,
                 group,
                 self._comparison_folder if str(Path(group[0].path).parent) == self._comparison_folder else None,
             )
-            for name, group in zip(names, self._groups, strict=True)
+            for name, group in zip(names, groups, strict=True)
         ]
         found = self._compared(sides, margin, prices)
         return found | {"notes": [*self._unstarted, *found["notes"]]}
@@ -196,7 +208,14 @@ class Runs:
             sides, telemetry, self.conversations, margin or self._margin, prices or Prices(), self._unreadable
         )
 
-    def write_report(self, target: Path, margin: float | None = None, prices: Prices | None = None) -> None:
+    def write_report(
+        self,
+        target: Path,
+        margin: float | None = None,
+        prices: Prices | None = None,
+        measured: Sequence[MeasurementFolder] = (),
+    ) -> None:
+        """A page includes the measurements that are named, or else the latest of these runs' models."""
         if target.suffix.lower() == ".md":
             from rig.workflows.record import write_record
 
@@ -211,24 +230,33 @@ class Runs:
             )
             return
         from rig.report.document import Report
+        from rig.workflows import measurements
+        from rig.workflows.judging import signals_reader
 
-        comparison, refusal = None, None
-        try:
-            comparison = self.compare(margin, prices) if len(self._groups) > 1 and not self.is_study else None
-        except BadInput as error:  # each run can still be shown
-            refusal = str(error)
+        runs = [*self._earlier, *self.runs]
+        table = self.result(margin)[0] if self.is_study else None
+        documents = map(measurements.describe, measured) if measured else measurements.about(runs)
         report = Report(
-            self.runs,
-            self.summaries,
+            runs,
+            self._summary_of,
             self.samples,
             self.conversations,
-            comparison,
-            refusal,
+            signals_reader,
+            {} if table and table["baseline"] else dict(self._compared_by_benchmark(margin, prices)),
+            table,
             self._comparison_folder,
-            self.result(margin)[0] if self.is_study else None,
+            [(document, measurements.page(document)) for document in documents],
         )
         with replacing(target) as draft, draft.open("w", encoding="utf-8", errors="backslashreplace") as file:
-            file.writelines(report.markdown() if target.suffix.lower() == ".md" else report.html())
+            file.writelines(report.html())
+
+    def _compared_by_benchmark(self, margin: float | None, prices: Prices | None) -> Iterator[tuple[str, Json | str]]:
+        for name in dict.fromkeys(run.pins.benchmark.domain for run in self.runs):
+            groups = [group for group in self._groups if group[0].pins.benchmark.domain == name]
+            try:
+                yield from [(name, self._compared_groups(groups, margin, prices))] if len(groups) > 1 else ()
+            except BadInput as error:  # each run can still be shown
+                yield name, str(error)
 
     def keep_report(self, home: Path) -> None:
         """A run's own report. It can be made again, so failing to write it is no error."""

@@ -26,10 +26,13 @@ def command(
     target, prices = Path(out).expanduser(), parse_prices(kwh_price, token_price)
     if target.suffix.lower() not in (".html", ".htm", ".md"):
         raise BadInput(f"--out must end in .html or .md, and '{out}' does not.")
-    if len(runs) == 1 and (measured := MeasurementFolder.find(runs[0])):
+    measured = {name: folder for name in runs if (folder := MeasurementFolder.find(name))}
+    if played := [name for name in runs if name not in measured]:
+        PricedRuns(played, prices).write_report(target, margin and margin / 100, measured=list(measured.values()))
+    elif len(measured) == 1:
         from rig.workflows.measurements import describe, write_report
 
-        write_report(describe(measured), target)
+        write_report(describe(measured[runs[0]]), target)
     else:
-        PricedRuns(runs, prices).write_report(target, margin and margin / 100)
+        raise BadInput("Name one measurement, or name a run too, to have them all on its page.")
     present({"report": str(target)}, as_json, lambda _: [str(target)])

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from os.path import commonprefix
+from itertools import takewhile
 
 FITS = 16
 
@@ -19,6 +19,10 @@ def _differing(name: str, words: dict[str, list[str]]) -> str:
     like = [other for other in words.values() if other[:1] == own[:1]]
     if len(like) < 2:
         return name
-    start = min(len(commonprefix(like)), min(map(len, like)) - 1)
-    end = min(len(commonprefix([other[start:][::-1] for other in like])), min(map(len, like)) - start - 1)
+    start = min(_shared(like), min(map(len, like)) - 1)
+    end = min(_shared([other[::-1] for other in like]), min(map(len, like)) - start - 1)
     return "…" * bool(start) + "".join(own[start : len(own) - end]).strip("-_/ ") + "…" * bool(end)
+
+
+def _shared(names: Sequence[list[str]]) -> int:
+    return len(list(takewhile(lambda column: len(set(column)) == 1, zip(*names, strict=False))))

@@ -31,7 +31,7 @@ def _difference(found: Json) -> Row:
     return text.points(found["difference"]), interval, str(found["pairs"])
 
 
-def _score(score: Json | None) -> str:
+def score_cell(score: Json | None) -> str:
     if not score or (shown := headline_of(score))["pass_rate"] is None:
         return text.UNKNOWN
     return f"{'≤' * score['upper_bound']}{shown['pass_rate']:.0%} of {shown['scored']}"
@@ -47,7 +47,7 @@ def profile_table(study: Json) -> tuple[Row, list[Row]]:
         role = "baseline" if study["baseline"] and not place else None
         found = None if role else verdicts.get(each["profile"])
         verdict = [_VERDICTS[found["verdict"]], *_difference(found)] if found else [role or text.UNKNOWN, *"---"]
-        scores = [_score(each["scores"].get(benchmark)) for benchmark in study["benchmarks"]]
+        scores = [score_cell(each["scores"].get(benchmark)) for benchmark in study["benchmarks"]]
         sizes = [text.size(each[key]) for key in ("weights_bytes", "peak_gpu_memory_bytes", "peak_server_rss_bytes")]
         costs = text.figure(each["decode_tps"]), money(each["per_correct_task"]["money"])
         rows.append([each["profile"], *verdict, *scores, *sizes, *costs])

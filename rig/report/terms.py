@@ -37,5 +37,6 @@ _TERMS = (
 )
 
 
-def used_in(words: str) -> list[tuple[str, str]]:
+def used_in(markup: str) -> list[tuple[str, str]]:
+    words = re.sub(r"<code>.*?</code>|<[^>]*>", " ", str(markup))
     return [(term, meaning) for term, pattern, meaning in _TERMS if re.search(pattern, words, re.IGNORECASE)]

@@ -62,7 +62,9 @@ def figure(section: RunSection) -> Json | None:
         domain = [1 - row / rows, 1 - (row - 0.85) / rows]
         layout[f"yaxis{row}"] = {"domain": domain, "title": sensor.title, "rangemode": "tozero"}
         for node in dict.fromkeys(sample.node for sample in section.samples):
-            times, readings = zip(*_points([each for each in section.samples if each.node == node], sensor), strict=True)
+            times, readings = zip(
+                *_points([each for each in section.samples if each.node == node], sensor), strict=True
+            )
             look = {"mode": "lines" if len(times) > 2 else "markers", "line": {"color": "--accent", "width": 1.5}}
             x = [round((at - began) / per, 4) for at in times]
             name = label(node or sensor.title)

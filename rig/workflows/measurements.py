@@ -101,7 +101,9 @@ def about(runs: Sequence[Run]) -> Iterator[Json]:
     for folder in MeasurementFolder.latest_first():
         with suppress(RigError):  # `rig ls` tells of a damaged one
             stored = folder.read()
-            if found := wanted & {(stored.manifest.kind, _model(each.lock, each.profile)) for each in stored.loads.values()}:
+            if found := wanted & {
+                (stored.manifest.kind, _model(each.lock, each.profile)) for each in stored.loads.values()
+            }:
                 wanted -= found
                 yield describe(folder)
         if not wanted:

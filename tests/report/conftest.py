@@ -111,7 +111,11 @@ def study(tmp_path_factory):
             seat = "12A" if trials[trial][task] == "P" else "30F"
             made = [(tool, {"id": task}), ("pick_seat", {"seat": seat})]
             replies = [Reply(tool_calls=[ToolCall(id="1", name=n, arguments=json.dumps(a))]) for n, a in made]
-            replies = [Reply(content=f"Hello {place} {trial}"), *replies, Reply(content="Zürich" * (task == 5) or "Bye")]
+            replies = [
+                Reply(content=f"Hello {place} {trial}"),
+                *replies,
+                Reply(content="Zürich" * (task == 5) or "Bye"),
+            ]
             timed = {"timed_by": "server", "decode_seconds": 9 - 2 * place}
             return [call(reply, prompt_tokens=1000 * (task + 1), **timed) for reply in replies]
 

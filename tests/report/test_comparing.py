@@ -32,7 +32,9 @@ def test_a_studys_first_screen_says_which_quant_to_choose(study, visit, width):
 
 def test_a_flipped_task_opens_side_by_side_where_it_parts(study, visit, width):
     page = visit(study)
-    page.locator(".grid").get_by_role("link", name="side by side").first.click()
+    page.get_by_label("Show all 40 tasks").check()
+    row = page.locator(".grid tr", has=page.get_by_role("rowheader", name="2", exact=True))
+    row.get_by_role("link", name="side by side").click()
     expect(page.locator(".parting")).to_be_in_viewport()
     ours, theirs = page.locator(".parting + .pair > .step").all()
     assert "tool call 1" in page.inner_text(".parting")
@@ -51,7 +53,9 @@ def test_failed_and_not_run_look_different(study, visit):
     page = visit(study)
     page.get_by_label("Show all 40 tasks").check()
     looks = {
-        words: page.locator(".cell").get_by_text(words, exact=True).first.evaluate("e => getComputedStyle(e).background")
+        words: page.locator(".cell")
+        .get_by_text(words, exact=True)
+        .first.evaluate("e => getComputedStyle(e).background")
         for words in ("passed", "failed", "server error", "not run")
     }
     assert len(set(looks.values())) == 4

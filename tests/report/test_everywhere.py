@@ -11,10 +11,18 @@ SIDE_BY_SIDE = f"#open={QUANTS[0]}/airline/2/0&beside={QUANTS[3]}/airline/2/0"
 EVERYTHING = "document.querySelectorAll('details').forEach(each => each.open = true)"
 CUT_OFF = """() => [...document.querySelectorAll('main *, dialog *')].filter(each => {
     if (!each.checkVisibility() || (each.closest('svg') && each.tagName !== 'text')) return false;
-    const box = each.getBoundingClientRect(), within = (each.closest('.chart') ?? document.body).getBoundingClientRect();
-    return box.width && (box.left < within.left - 1 || box.right > within.right + 1)
-        || (!each.closest('.chart') && each.clientWidth && each.scrollWidth > each.clientWidth + 1 && !each.matches('input, .scale'));
+    const chart = each.closest('.chart');
+    const [box, within] = [each, chart ?? document.body].map(one => one.getBoundingClientRect());
+    const scrolls = !chart && each.clientWidth && each.scrollWidth > each.clientWidth + 1 && !each.matches('.scale');
+    return scrolls || (box.width && (box.left < within.left - 1 || box.right > within.right + 1));
 }).map(each => each.outerHTML.slice(0, 200))"""
+WATCH_PRINTING = """() => addEventListener('beforeprint', () => {
+    window.printed = [...document.querySelectorAll('.chart')].map(chart => [
+        chart.checkVisibility(),
+        chart.querySelector('.main-svg')?.width.baseVal.value,
+        chart.querySelector('.xtitle')?.style.fill,
+    ]);
+})"""
 # WCAG's ratio, for every element that holds text.
 CONTRASTS = """() => {
     const parts = colour => colour.match(/[\\d.]+/g).map(Number);
@@ -25,8 +33,10 @@ CONTRASTS = """() => {
         return colour[3] === 0 ? behind(each.parentElement) : colour;
     };
     const hasText = each => [...each.childNodes].some(node => node.nodeType === 3 && node.data.trim());
-    return [...document.querySelectorAll('main *, dialog *')].filter(each => hasText(each) && each.checkVisibility()).map(each => {
-        const ink = light(parts(getComputedStyle(each)[each.closest('svg') ? 'fill' : 'color'])), paper = light(behind(each));
+    const texts = [...document.querySelectorAll('main *, dialog *')].filter(hasText);
+    return texts.filter(each => each.checkVisibility()).map(each => {
+        const ink = light(parts(getComputedStyle(each)[each.closest('svg') ? 'fill' : 'color']));
+        const paper = light(behind(each));
         return [Math.max(ink, paper) / Math.min(ink, paper), each.outerHTML.slice(0, 200)];
     });
 }"""
@@ -49,7 +59,9 @@ def test_nothing_is_cut_off_and_all_text_has_contrast(study, airline, visit, sch
 def test_a_table_keeps_its_labels(study, visit, width):
     page = visit(study)
     cell = page.locator("header td").nth(1)
-    assert cell.evaluate("e => getComputedStyle(e, '::before').content") == ('"difference"' if width == PHONE else "none")
+    assert cell.evaluate("e => getComputedStyle(e, '::before').content") == (
+        '"difference"' if width == PHONE else "none"
+    )
     assert page.get_by_role("columnheader", name="difference").is_visible() == (width != PHONE)
 
 
@@ -67,15 +79,15 @@ def test_the_power_and_temperature_of_an_eight_hour_run(study, visit):
     assert max(heat["y"]) == 97 and len(heat["y"]) < 1100
     assert timeline.locator(".scatterlayer .js-line").first.bounding_box()["width"] > 200
 
-    assert "No GPU's power or temperature was read" in unsampled.inner_text() and "GPU power" not in unsampled.inner_text()
+    assert (
+        "No GPU's power or temperature was read" in unsampled.inner_text() and "GPU power" not in unsampled.inner_text()
+    )
 
 
 def test_printing_keeps_the_charts_that_were_never_scrolled_to(study, visit):
     page = visit(study, color_scheme="dark")
     charts = page.locator(".chart").count()
-    page.evaluate("""addEventListener('beforeprint', () => window.printed = [...document.querySelectorAll('.chart')].map(
-        chart => [chart.checkVisibility(), chart.querySelector('.main-svg')?.width.baseVal.value, chart.querySelector('.xtitle')?.style.fill]
-    )) ?? 0""")
+    page.evaluate(WATCH_PRINTING)
     assert len(re.findall(rb"/Type /Page\b", page.pdf())) > 4
     assert charts == 14 and page.evaluate("window.printed") == [[True, 640, "rgb(86, 94, 103)"]] * charts
     expect(page.locator(".run[open]")).to_have_count(0)

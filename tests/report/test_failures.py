@@ -55,8 +55,12 @@ def test_a_trace_task_marks_the_call_that_broke_its_check(rig, visit):
     tools = [{"name": name, "description": name} for name in mocks]
     rig.write("one.json", json.dumps({"tasks": [task | {"tools": tools, "mocks": mocks}]}))
     for name, calls in (("careful", ["look"]), ("rash", ["look", "wipe"])):
-        rig.serve(lambda asked, calls=calls: Says("Done.") if asked.turn else Says(calls=[(n, {}) for n in calls]), name)
-    played = rig("run", "--profile", "careful", "--profile", "rash", "--suite", "one.json", "--no-preflight", "--out", "c")
+        rig.serve(
+            lambda asked, calls=calls: Says("Done.") if asked.turn else Says(calls=[(n, {}) for n in calls]), name
+        )
+    played = rig(
+        "run", "--profile", "careful", "--profile", "rash", "--suite", "one.json", "--no-preflight", "--out", "c"
+    )
     assert played.status == 0, played.err
     page = visit(reported(rig, "c"))
     assert page.locator(".groups td a").all_inner_texts() == ["100.0%", "0.0%"]

@@ -26,7 +26,15 @@ OUTCOMES = {
 
 
 def manifest(
-    name="model", machine=BOX, data="1", created="2027-01-01", simulator=None, seed=300, temperature=0, probe=False, domain="airline"
+    name="model",
+    machine=BOX,
+    data="1",
+    created="2027-01-01",
+    simulator=None,
+    seed=300,
+    temperature=0,
+    probe=False,
+    domain="airline",
 ):
     def lock(model):
         return Lock(profile=model, weights=(model,), settings={"quant": model}, effective=ServerInfo())
@@ -68,7 +76,9 @@ def write_run(path, trials, seconds=10, calls=None, idle=(), size=None, **detail
     with folder.writing() as journal:
         events = [
             Planned(at=0, tasks=tasks, trials=len(trials)),
-            ServersStarted(at=0, command=(), machine=described.machine, weights_bytes=size, load_seconds=1, preflight={}),
+            ServersStarted(
+                at=0, command=(), machine=described.machine, weights_bytes=size, load_seconds=1, preflight={}
+            ),
         ]
         played = [
             (task, trial, letter)
