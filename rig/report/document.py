@@ -15,7 +15,7 @@ from rig.analysis.account import next_command
 from rig.analysis.compare import Conversations
 from rig.analysis.twins import headline_of
 from rig.report import benchmark_section, comparison, episodes, result, score_charts, study, terms, text, timeline
-from rig.report.benchmark_section import BenchmarkSection, span
+from rig.report.benchmark_section import BenchmarkSection, no_skill, span
 from rig.report.measurement import Page
 from rig.report.rendering import PAGE, render
 from rig.report.run_section import RunSection
@@ -114,6 +114,15 @@ class Report:
             label, rates = benchmark.no_skill()
             floors[label][name] = span(rates) if rates else "unknown"
         return header, [*rows, *([label, *(own.get(name, "") for name in header[1:])] for label, own in floors.items())]
+
+    def choice(self) -> str | None:
+        """Being no worse than a baseline that fails says nothing."""
+        if not self.table or not self.table["smallest_no_worse"]:
+            return None
+        summaries = [self.summaries[score["run"]] for score in self.table["profiles"][0]["scores"].values()]
+        margin = self.table["margin"]
+        works = any((headline_of(each)["pass_rate"] or 0) > max(margin, no_skill(each)[1] or 0) for each in summaries)
+        return self.table["smallest_no_worse"] if works else None
 
     def headline(self) -> str:
         if self.table:

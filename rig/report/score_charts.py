@@ -29,7 +29,7 @@ def against_cost(benchmark: BenchmarkSection) -> Json | None:
 
 
 def _against(benchmark: BenchmarkSection, title: str, read: Callable[[Standing], float | None]) -> Json | None:
-    known = [(x, each) for each in benchmark.standings if (x := read(each)) and each.score["interval"]]
+    known = [(x, each) for each in benchmark.standings if (x := read(each)) is not None and each.score["interval"]]
     if len(known) < 2:
         return None
     xs, placed = zip(*sorted(known, key=lambda pair: pair[0]), strict=True)
@@ -52,11 +52,11 @@ def _against(benchmark: BenchmarkSection, title: str, read: Callable[[Standing],
         "hovertext": [label(f"{each.name}: {each.score['pass_rate']:.1%}") for each in placed],
         "hoverinfo": "text+x",
     }
-    room = max(xs[-1] - xs[0], xs[-1] / 5) / 8  # so that a difference of noise does not fill the axis
+    room = max(xs[-1] - xs[0], xs[-1] / 5) / 8 or 1  # so that a difference of noise does not fill the axis
     layout = {
         "height": 230,
-        "xaxis": {"title": title, "range": [max(0, xs[0] - room), xs[-1] + room]},
-        "yaxis": {"title": "score", "range": [0, 1.05], "tickformat": ".0%"},
+        "xaxis": {"title": title, "range": [xs[0] - room, xs[-1] + room]},
+        "yaxis": {"title": "score", "range": [-0.16, 1.16], "tickvals": [0, 0.5, 1], "tickformat": ".0%"},
     }
     return {"data": [points], "layout": layout | _floor(benchmark)}
 

@@ -6,6 +6,7 @@ import re
 _TERMS = (
     ("Profile", r"\bprofiles?\b", "a model file with its settings"),
     ("Baseline", r"\bbaseline", "the profile that the others are tested against"),
+    ("Verdict", r"\bverdict", "what a statistical test concludes"),
     ("Episode", r"\bepisodes?\b", "one conversation on one task"),
     ("Trial", r"\btrials?\b", "one pass over the tasks"),
     ("Pair", r"\bpairs?\b", "the same task, played by two profiles"),

@@ -88,6 +88,12 @@ def airline(tmp_path_factory):
         yield rig
 
 
+def write_rules(folder, names):
+    options = [RunOptions(domain="airline")]
+    rules = Comparison(profiles=names, baseline=names[0], until_decided=True, margin=0.1, options=options)
+    ComparisonFolder(folder).write(rules)
+
+
 def night(hours):
     """Two GPUs, sampled every two seconds. One is hot for a single sample."""
     for at in range(0, hours * 3600, 2):
@@ -101,9 +107,6 @@ def study(tmp_path_factory):
     """Four quants on 40 tasks. The baseline played for eight hours, and the smallest quant is broken and unfinished."""
     folder, good = tmp_path_factory.mktemp("study"), "P" * 36 + "FFFL"
     played = [[good] * 4, [good] * 4, ["F" + good[1:], *[good] * 3], ["PPF" + "F" * 34 + "E--"]]
-    rules = Comparison(
-        profiles=QUANTS, baseline=QUANTS[0], until_decided=True, margin=0.1, options=[RunOptions(domain="airline")]
-    )
     for place, (name, trials) in enumerate(zip(QUANTS, played, strict=True)):
 
         def calls(task, trial, trials=trials, place=place):
@@ -124,6 +127,6 @@ def study(tmp_path_factory):
         with run.writing() as journal:
             for sample in night(8 * (place == 0)):
                 journal.sample(sample)
-    ComparisonFolder(folder / "runs/s").write(rules)
+    write_rules(folder / "runs/s", QUANTS)
     with closing(User(folder)) as rig:
         return reported(rig, "s")

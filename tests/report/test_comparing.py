@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from rig.report.names import short_names
 from tests.drift.conftest import turns  # noqa: F401
 from tests.drift.fake_llama import FakeLlama
-from tests.report.conftest import LAPTOP, QUANTS, drawn, reported
+from tests.report.conftest import LAPTOP, QUANTS, drawn, reported, write_rules
 from tests.support.model_server import Says
 from tests.support.runs import write_run
 
@@ -28,6 +28,14 @@ def test_a_studys_first_screen_says_which_quant_to_choose(study, visit, width):
     assert drawn(page) == 2
     by_size, by_speed = (chart.locator(".textpoint").all_text_contents() for chart in header.locator(".chart").all())
     assert by_size == by_speed[::-1] == ["…Q2_K", "…Q4_K_M", "…Q5_K_M", "…Q8_0"]
+
+
+def test_no_quant_is_chosen_for_matching_a_baseline_that_only_does_nothing(rig, visit):
+    for size, name in enumerate(("q4", "q8"), 1):
+        write_run(rig.folder / "s" / name, ["PF" * 40], name=name, idle=range(0, 80, 2), size=size)
+    write_rules(rig.folder / "s", ["q8", "q4"])
+    words = visit(reported(rig, "s")).inner_text("header")
+    assert "q4 is the smallest" in words and "no reason to choose it" in words and "Choose" not in words
 
 
 def test_a_flipped_task_opens_side_by_side_where_it_parts(study, visit, width):
