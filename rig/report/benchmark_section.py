@@ -61,7 +61,8 @@ class BenchmarkSection:
     def __init__(self, sections: Sequence[RunSection], compared: Json | str | None) -> None:
         """`compared` is the comparison of its runs, or why they do not compare."""
         self.name, self.sections = sections[0].benchmark, sections
-        self.compared, self.refusal = (None, compared) if isinstance(compared, str) else (compared, None)
+        self.compared = None if isinstance(compared, str) else compared
+        self.refusal = compared if isinstance(compared, str) else None
         self.short = short_names([section.profile for section in sections])
 
     @cached_property
@@ -80,7 +81,7 @@ class BenchmarkSection:
                 for each, speed in zip(self.sections, speeds, strict=True)
             ]
         short = short_names([name for name, *_ in rows])
-        return [Standing(name, short[name], *rest) for name, *rest in rows]
+        return [Standing(name, short[name], whole, size, speed) for name, whole, size, speed in rows]
 
     def no_skill(self) -> tuple[str, list[float]]:
         """Its lowest and highest score, which differ if the runs played other tasks."""

@@ -32,7 +32,7 @@ function step(episode, said, terms, isPaired) {
   if (reasoning) reasoning.open = reasoning.querySelector("mark") !== null;
   const isResult = said.speaker === "tool";
   const made = element("div", { className: `step ${said.speaker}${isDecisive ? " decisive" : ""}`, tabIndex: -1 },
-    element("div", "label", isPaired && element("b", "side", sideName(episode, isPaired)), number, " ", said.label.replace(/^user/, "customer")),
+    element("div", "label", isPaired && element("b", "side", sideName(episode, isPaired)), number, " ", episode.scenario ? said.label.replace(/^user/, "customer") : said.label),
     reasoning,
     said.content && element(isResult ? "pre" : "p", isResult ? "result" : "", highlighted(isResult ? indented(said.content) : said.content, terms)),
     (said.calls ?? []).map((text, place) => call(text, terms, isDecisive && place === failure.call)),
@@ -60,9 +60,11 @@ function callTable(episode, pairs) {
   return element("table", "calls", element("thead", "", element("tr", "", header)), element("tbody", "", pairs.map(row)));
 }
 
+const scenario = (episode) => episode.scenario && folded("The customer's scenario", element("p", "scenario", episode.scenario.replace(/\n\s*\n/g, "\n")));
+
 function explanation(episode) {
-  const { failure, scenario } = episode;
-  const told = scenario && folded("The customer's scenario", element("p", "scenario", scenario));
+  const { failure } = episode;
+  const told = scenario(episode);
   if (!failure) return [told];
   if (told) told.open = true;
   const [reads, writes] = [true, false].map((isRead) => failure.calls.filter((pair) => (pair.write === false) === isRead));
@@ -72,8 +74,8 @@ function explanation(episode) {
     element("p", `reason ${episode.result}`, failure.reason, " ", failure.message && link({ open: episode.key, message: failure.message }, `Go to message ${failure.message}`)),
     writes.length > 0 && callTable(episode, writes),
     missing.length > 0 && element("p", "missing", element("b", "", "Missing writes: "), missing.join(", ")),
-    reads.length > 0 && folded(`${plural(reads.length, "call")} that change nothing`, callTable(episode, reads)),
-    others.length > 0 && element("div", "problems", element("h3", "", episode.result === "open" ? "What happened" : "Failed checks"), list(others)),
+    reads.length > 0 && folded(`Calls that change nothing (${reads.length})`, callTable(episode, reads)),
+    others.length > 0 && element("div", "problems", element("h3", "", episode.outcome === "failed" ? "Failed checks" : "What happened"), list(others)),
     told,
   ];
 }
@@ -120,7 +122,7 @@ function sideBySide(both, terms) {
   const before = both.map(({ steps }, side) => steps.slice(0, places[side]));
   return [
     element("div", "pair", both.map(heading)),
-    both[0].scenario && folded("The customer's scenario", element("p", "scenario", both[0].scenario)),
+    scenario(both[0]),
     Math.max(...places) > 0 && folded("Earlier messages", rows(before)),
     element("p", "parting", sentence),
     rows(both.map(({ steps }, side) => steps.slice(places[side]))),
