@@ -8,7 +8,7 @@ from statistics import fmean
 
 from rig.analysis.caveats import left_out_note
 from rig.analysis.closing import open_episodes
-from rig.analysis.costs import Prices, costs, mark_frontier, money, money_notes
+from rig.analysis.costs import costs, mark_frontier, money, money_notes
 from rig.analysis.limits import Allowance
 from rig.analysis.pairing import Pairing
 from rig.analysis.pooling import Side, Trials
@@ -53,7 +53,6 @@ def compare(
     telemetry: Mapping[str, Telemetry],
     conversations: Conversations,
     margin: float,
-    prices: Prices,
     unreadable: Mapping[str, str],
 ) -> Json:
     """`unreadable` has the runs that a series may have lost, each with the reason."""
@@ -69,7 +68,7 @@ def compare(
     ]
     shared = set.intersection(*scored) if scored else set()
     timings_compare = _share_hardware(sides, pairings)
-    priced = [prices.of(side.runs[-1], side.runs[-1].profile.price) for side in sides]  # a series has its latest
+    priced = [side.runs[-1].profile.price for side in sides]  # a series has its latest
     profiles = [
         _describe_side(side, own, shared, telemetry, timings_compare, price)
         for side, own, price in zip(sides, counted, priced, strict=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 
 from rig.analysis.caveats import left_out_note
-from rig.analysis.costs import Prices, costs, money_notes
+from rig.analysis.costs import costs, money_notes
 from rig.analysis.score import by_task, ratio, score, was_answered
 from rig.analysis.study import StoredStudy
 from rig.analysis.summary import role_total
@@ -75,7 +75,7 @@ def _costs(runs: Mapping[str, Run], shared: Mapping[str, set[str]], summaries: M
     """On the shared tasks only, or a profile that was spared the long ones would look cheap."""
     episodes, usages, passed, price = list[Episode](), [], 0, Price()
     for name, run in runs.items():
-        price = Prices().of(run, run.profile.price)
+        price = run.profile.price
         own = [each for each in run.started() if each.outcome.is_scored and each.task in shared.get(name, ())]
         if own and was_answered(run):
             episodes += own

@@ -16,11 +16,10 @@ def command(
 ) -> None:
     """Compare runs task by task: the difference, a verdict, and the costs."""
     from rig.cli.output import present
-    from rig.cli.pricing import PricedRuns
-    from rig.cli.reading import parse_prices
+    from rig.cli.reading import Runs, parse_prices
     from rig.report.comparison import comparison_lines
 
-    if (named := PricedRuns(runs, parse_prices(kwh_price, token_price))).is_study:
+    if (named := Runs(runs, parse_prices(kwh_price, token_price))).is_study:
         document, lines = named.result(margin and margin / 100)
         return present(document, as_json, lines)
     return present(named.compare(margin and margin / 100), as_json, comparison_lines)

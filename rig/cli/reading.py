@@ -30,13 +30,14 @@ from rig.store.folder import RunFolder
 from rig.store.measurement import MeasurementFolder
 from rig.system.files import replacing
 from rig.system.progress import counting
+from rig.workflows.pricing import reprice
 from rig.workflows.progress import progress
 
 log = logging.getLogger(__name__)
 
 
 class Runs:
-    def __init__(self, references: Sequence[str]) -> None:
+    def __init__(self, references: Sequence[str], prices: Prices | None = None) -> None:
         """Each is a run, a comparison's folder, or a series, whose runs are pooled."""
         self._unreadable: dict[str, str] = {}
         self._groups = [
@@ -52,6 +53,7 @@ class Runs:
         folder = ComparisonFolder.find(references[0])
         self._comparison_folder = str(folder.path) if folder else None
         self._margin = folder.read().margin if folder else MARGIN
+        reprice([*self._earlier, *self.runs], prices or Prices())
 
     @cached_property
     def _study(self) -> StoredStudy | None:
@@ -175,17 +177,17 @@ class Runs:
                 if member.benchmark == benchmark
             ]
             if len(sides) > 1:
-                comparisons[benchmark] = self._compared(sides, margin, None)["comparisons"]
+                comparisons[benchmark] = self._compared(sides, margin)["comparisons"]
         return table | {"comparisons": comparisons, "notes": [*self._unstarted, *table["notes"]]}
 
-    def compare(self, margin: float | None = None, prices: Prices | None = None) -> Json:
+    def compare(self, margin: float | None = None) -> Json:
         if len(self._groups) < 2 and self._unstarted:
             raise BadInput(self._unstarted[0])
         if len(self._groups) < 2:
             raise BadInput("Name two or more runs or series. `rig ls` lists them.")
-        return self._compared_groups(self._groups, margin, prices)
+        return self._compared_groups(self._groups, margin)
 
-    def _compared_groups(self, groups: Sequence[list[Run]], margin: float | None, prices: Prices | None) -> Json:
+    def _compared_groups(self, groups: Sequence[list[Run]], margin: float | None) -> Json:
         names = [group[0].profile.name for group in groups]
         if len(set(names)) < len(names):
             names = [group[0].path if len(group) == 1 else group[0].pins.series for group in groups]
@@ -199,21 +201,15 @@ class Runs:
             )
             for name, group in zip(names, groups, strict=True)
         ]
-        found = self._compared(sides, margin, prices)
+        found = self._compared(sides, margin)
         return found | {"notes": [*self._unstarted, *found["notes"]]}
 
-    def _compared(self, sides: Sequence[Side], margin: float | None, prices: Prices | None) -> Json:
+    def _compared(self, sides: Sequence[Side], margin: float | None) -> Json:
         telemetry = {path: Telemetry(samples) for path, samples in self.samples.items()}
-        return compare(
-            sides, telemetry, self.conversations, margin or self._margin, prices or Prices(), self._unreadable
-        )
+        return compare(sides, telemetry, self.conversations, margin or self._margin, self._unreadable)
 
     def write_report(
-        self,
-        target: Path,
-        margin: float | None = None,
-        prices: Prices | None = None,
-        measured: Sequence[MeasurementFolder] = (),
+        self, target: Path, margin: float | None = None, measured: Sequence[MeasurementFolder] = ()
     ) -> None:
         """A page includes the measurements that are named, or else the latest of these runs' models."""
         if target.suffix.lower() == ".md":
@@ -224,7 +220,7 @@ class Runs:
                 self._groups,
                 self.summaries,
                 self.conversations,
-                lambda sides: self._compared(sides, margin, prices),
+                lambda sides: self._compared(sides, margin),
                 self._study,
                 self.result(margin)[0] if self.is_study else None,
             )
@@ -242,7 +238,7 @@ class Runs:
             self.samples,
             self.conversations,
             signals_reader,
-            {} if table and table["baseline"] else dict(self._compared_by_benchmark(margin, prices)),
+            {} if table and table["baseline"] else dict(self._compared_by_benchmark(margin)),
             table,
             self._comparison_folder,
             [(document, measurements.page(document)) for document in documents],
@@ -250,11 +246,11 @@ class Runs:
         with replacing(target) as draft, draft.open("w", encoding="utf-8", errors="backslashreplace") as file:
             file.writelines(report.html())
 
-    def _compared_by_benchmark(self, margin: float | None, prices: Prices | None) -> Iterator[tuple[str, Json | str]]:
+    def _compared_by_benchmark(self, margin: float | None) -> Iterator[tuple[str, Json | str]]:
         for name in dict.fromkeys(run.pins.benchmark.domain for run in self.runs):
             groups = [group for group in self._groups if group[0].pins.benchmark.domain == name]
             try:
-                yield from [(name, self._compared_groups(groups, margin, prices))] if len(groups) > 1 else ()
+                yield from [(name, self._compared_groups(groups, margin))] if len(groups) > 1 else ()
             except BadInput as error:  # each run can still be shown
                 yield name, str(error)
 

@@ -19,8 +19,7 @@ def command(
 ) -> None:
     """Write one self-contained page, or a record to paste in a forum."""
     from rig.cli.output import present
-    from rig.cli.pricing import PricedRuns
-    from rig.cli.reading import parse_prices
+    from rig.cli.reading import Runs, parse_prices
     from rig.store.measurement import MeasurementFolder
 
     target, prices = Path(out).expanduser(), parse_prices(kwh_price, token_price)
@@ -28,7 +27,7 @@ def command(
         raise BadInput(f"--out must end in .html or .md, and '{out}' does not.")
     measured = {name: folder for name in runs if (folder := MeasurementFolder.find(name))}
     if played := [name for name in runs if name not in measured]:
-        PricedRuns(played, prices).write_report(target, margin and margin / 100, measured=list(measured.values()))
+        Runs(played, prices).write_report(target, margin and margin / 100, measured=list(measured.values()))
     elif len(measured) == 1:
         from rig.workflows.measurements import describe, write_report
 

@@ -24,8 +24,8 @@ def run(tmp_path, monkeypatch):
     return lambda folder, trials, **details: write_run(tmp_path / "runs" / folder, trials, **{"name": folder} | details)
 
 
-def compared(*names, **options):
-    found = Runs(names).compare(**options)
+def compared(*names, prices=None, **options):
+    found = Runs(names, prices).compare(**options)
     return found, "\n".join(comparison_lines(found))
 
 

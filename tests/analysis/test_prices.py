@@ -3,7 +3,7 @@
 import pytest
 
 from rig.analysis.costs import Prices
-from rig.cli.pricing import PricedRuns
+from rig.cli.reading import Runs
 from rig.profiles.loading import load_profile
 from rig.report.comparison import comparison_lines
 from rig.schema.errors import BadInput
@@ -36,24 +36,24 @@ def money(found):
 def test_hosted_and_local_models_are_ranked_by_money(tmp_path):
     local = run(tmp_path / "local", "PF" * 20, watts=360)
     hosted = run(tmp_path / "hosted", "PF" * 20, Price(input=3, output=15), watts=50, machine=HOSTED)
-    found = PricedRuns([local, hosted], Prices(kwh=0.3)).compare()
+    found = Runs([local, hosted], Prices(kwh=0.3)).compare()
     assert money(found) == pytest.approx([2 * 0.001 * 0.3, 2 * 0.0045])
     assert (found["frontier_cost"], found["profiles"][1]["beaten_by"]) == ("money", ["local"])
     assert "0.000600" in (shown := "\n".join(comparison_lines(found))) and "only the agent's tokens" in shown
 
-    found = PricedRuns([local, hosted], Prices(million_tokens=(1, 1))).compare()
+    found = Runs([local, hosted], Prices(million_tokens=(1, 1))).compare()
     assert money(found) == pytest.approx([2 * 0.0011, 2 * 0.0045])
 
 
 def test_an_unknown_cost_is_never_the_cheapest_and_a_free_one_is(tmp_path):
     paid = run(tmp_path / "paid", "P" * 40, Price(input=1, output=1))
     unpriced = run(tmp_path / "unpriced", "P" * 40, watts=50, machine=HOSTED)
-    found = PricedRuns([paid, unpriced], Prices(kwh=0.3)).compare()
+    found = Runs([paid, unpriced], Prices(kwh=0.3)).compare()
     assert (money(found)[1], found["frontier_cost"], found["profiles"][0]["on_frontier"]) == (None, "tokens", True)
     assert any("Money is unknown for unpriced" in note for note in found["notes"])
 
     free = run(tmp_path / "free", "P" * 40, Price(input=0, output=0))
-    found = PricedRuns([paid, free], Prices()).compare()
+    found = Runs([paid, free], Prices()).compare()
     assert (money(found)[1], [each["beaten_by"] for each in found["profiles"]]) == (0, [["free"], []])
 
 
@@ -61,7 +61,7 @@ def test_an_unknown_cost_is_never_the_cheapest_and_a_free_one_is(tmp_path):
 def test_cached_tokens_have_their_own_price_where_they_are_counted(tmp_path, cached, cost):
     price, calls = Price(input=2, cached_input=0.5, output=10), lambda *_: [call(cached_tokens=cached)]
     runs = [run(tmp_path / name, "P", price, calls=calls) for name in "ab"]
-    assert money(PricedRuns(runs, Prices()).compare())[0] == pytest.approx(cost / 1e6)
+    assert money(Runs(runs, Prices()).compare())[0] == pytest.approx(cost / 1e6)
 
 
 def test_a_study_prices_only_the_tasks_that_all_have_scored(tmp_path):
@@ -69,7 +69,7 @@ def test_a_study_prices_only_the_tasks_that_all_have_scored(tmp_path):
     run(tmp_path / "hosted", "PF--", Price(input=3, output=15), machine=HOSTED)
     rules = {"until_decided": False, "margin": 0.1, "baseline": "base", "options": [RunOptions(domain="airline")]}
     ComparisonFolder(tmp_path).write(Comparison(profiles=("base", "hosted"), **rules))
-    table, lines = PricedRuns([str(tmp_path)], Prices(kwh=0.3)).result()
+    table, lines = Runs([str(tmp_path)], Prices(kwh=0.3)).result()
     assert money(table) == pytest.approx([0.001 * 0.3, 2 * 0.0045])
     assert all(words in "\n".join(lines(table)) for words in ("money per correct task", "0.00900", "only the 2 tasks"))
 

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from playwright.sync_api import expect
@@ -9,7 +10,7 @@ from playwright.sync_api import expect
 from rig.report.names import short_names
 from tests.drift.conftest import turns  # noqa: F401
 from tests.drift.fake_llama import FakeLlama
-from tests.report.conftest import LAPTOP, QUANTS, drawn, reported, write_rules
+from tests.report.conftest import LAPTOP, PHONE, QUANTS, drawn, reported, write_rules
 from tests.support.model_server import Says
 from tests.support.runs import write_run
 
@@ -80,6 +81,7 @@ def test_runs_of_several_benchmarks_compare_within_each(rig, visit):
     assert "not charted against size" in page.inner_text("header")
 
 
+@pytest.mark.parametrize("width", [PHONE])
 def test_drift_and_bench_of_the_same_models_are_included(rig, turns, visit):  # noqa: F811
     for name, change in (("base", 0), ("near", 0.1)):
         FakeLlama(rig, name, change)

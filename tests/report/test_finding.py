@@ -22,7 +22,7 @@ def test_search_and_filters(study, visit):
     page.get_by_label("Outcome").select_option("did not pass")
     page.get_by_role("combobox", name="Profile").select_option(QUANTS[0])
     assert sorted(page.locator(".episodes .outcome").all_inner_texts()) == ["failed"] * 12 + ["loop"] * 4
-    page.get_by_label("Task").fill("3")
+    page.get_by_role("textbox", name="Task").fill("3")
     expect(count).to_contain_text("None of")  # task 3 passed, and 36 to 39 are other tasks
 
 
