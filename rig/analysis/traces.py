@@ -7,8 +7,7 @@ from statistics import fmean
 
 from rig.analysis.compare import Conversations
 from rig.analysis.facts import first_turns, trace_facts
-from rig.analysis.failures import decisive as decisive
-from rig.analysis.failures import explain
+from rig.analysis.failures import decisive, explain
 from rig.analysis.signals import Judged, features, pushback, pushback_rates
 from rig.schema.episode import Episode, Outcome
 from rig.schema.errors import BadInput

@@ -11,17 +11,6 @@ MOST_FAILURES = 60
 _RESULTS = ("passed", "failed")
 
 
-def explain(point: Json) -> str:
-    if point["kind"] != "end":
-        return f"{point['kind']} by the {point['by']}: {point['call']}"
-    missing = f", without {', '.join(point['missing'])}" if point["missing"] else ", with no wrong write"
-    return f"it ended{missing}" + (
-        ". The simulator confirmed and stopped in one message, so the agent could not act"
-        if point["stopped_as_it_confirmed"]
-        else ""
-    )
-
-
 def analysis_lines(analysis: Json) -> Iterator[str]:
     failures = [each for each in analysis["episodes"] if each["decisive"]]
     if len(analysis["runs"]) == 1 and failures:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from rig.analysis.facts import decisive_point, first_turns, trace_facts
+from rig.analysis.facts import first_turns, trace_facts
 from rig.analysis.prediction import predictiveness
 from rig.schema.chat import Message, ToolCall
 from rig.schema.episode import Task
@@ -28,24 +28,6 @@ def says(speaker, text):
 
 TASK = Task(id="1", solution=[tool_call("look", id=1), tool_call("cancel", id=1)])
 OPENING = says("user", "Cancel it.") + act("look", id=1)
-
-
-@pytest.mark.parametrize(
-    ("rest", "expected"),
-    [
-        (act("cancel", id=2), (3, "wrong write", "agent", False)),
-        (
-            act("cancel", id=2, result="Error") + act("cancel", id=1, why="asked") + act("cancel", id=1),
-            (7, "extra write", "agent", False),
-        ),
-        (act("reboot", "user") + act("cancel", id=2), (3, "extra write", "user", False)),
-        (says("agent", "Shall I proceed?") + says("user", "Yes, please. ###STOP###"), (4, "end", None, True)),
-        (says("agent", "Shall I proceed?") + says("user", "No, thanks. ###STOP###"), (4, "end", None, False)),
-    ],
-)
-def test_the_decisive_point(rest, expected):
-    point = decisive_point(OPENING + rest, TASK, WRITES)
-    assert (point.message, point.kind, point.by, point.stopped_as_it_confirmed) == expected
 
 
 def test_facts_over_the_whole_and_over_the_first_turns():
