@@ -19,8 +19,8 @@ from rig.schema.events import Event, MessageEvent, ModelCallEvent
 from rig.schema.record import Json
 
 _SEQ, _NUMBERS = b'"seq":', re.compile(rb"\s*\[(\d{1,12}),\s*(\d{1,12})(?:,\s*(\d{1,12}))?\]")
-# Where an event begins inside a damaged line. The verdicts within a `regraded` event are not such places.
-_EVENT_START = re.compile(rb'(?<!"verdicts":\[)(?<!\},)(?=\{"(?:at|event)":)')
+# Where an event begins inside a damaged line, or ends before zeros. The verdicts within a `regraded` event begin none.
+_EVENT_EDGE = re.compile(rb'(?<!"verdicts":\[)(?<!\},)(?=\{"(?:at|event)":)|(?<=\})(?=\0)')
 _STEP = re.compile(rb'\{"at":[^,]+,"task":"[^"]*","trial":\d+,"event":"(?:called|noted)"')
 _UNKNOWN_VALUES = ("enum", "literal_error")
 
@@ -83,7 +83,7 @@ def decode(text: bytes, path: object) -> Iterator[Line | None]:
     if line := _line(text, path):
         yield line
     else:
-        yield from (_line(part.strip(b"\0\n"), path) for part in _EVENT_START.split(text) if part)
+        yield from (_line(part.strip(b"\0\n"), path) for part in _EVENT_EDGE.split(text) if part)
 
 
 def _line(text: bytes, path: object) -> Line | None:

@@ -77,6 +77,14 @@ def test_lines_that_lost_only_their_line_ends_lose_nothing(folder):
     assert (folder.read().trials, outcomes(folder.read())[:6]) == (3, outcomes(before))
 
 
+def test_a_whole_line_stands_when_zeros_begin_at_its_line_end(folder):
+    expected, journal = outcomes(folder.read()), folder.path / "journal.jsonl"
+    journal.write_bytes(
+        re.sub(rb'("event":"ended".*)\n\{', lambda end: end[1] + b"\0\0", journal.read_bytes(), count=1)
+    )
+    assert outcomes(folder.read()) == [expected[0], "grader_error", *expected[2:]]
+
+
 @given(st.floats(0, 1), st.integers(1, 3000), st.booleans())
 def test_a_zeroed_block_never_shrinks_the_denominator_and_is_played_again(whole, share, length, numbered):
     folder, text = whole[0], whole[1] if numbered else unnumbered(whole[1])
