@@ -11,7 +11,7 @@ from rig.runner.order import trial_seed
 from rig.runner.replay import Diverged, rebuild_requests
 from rig.runner.spec import stored_options, with_typed
 from rig.schema.chat import Request
-from rig.schema.episode import Episode, EpisodeOver, Outcome
+from rig.schema.episode import Episode, EpisodeOver, Outcome, Task
 from rig.schema.errors import BadInput
 from rig.schema.events import Ended, Event, Regraded
 from rig.schema.judging import Judge
@@ -24,6 +24,7 @@ from rig.store.integrity import damaged_end
 from rig.store.judgments import read_judgments
 from rig.suites.base import Ask, Suite
 from rig.suites.opening import open_suite
+from rig.suites.tau2.grading import read_scenario
 from rig.system.claims import claim
 from rig.system.clock import now
 from rig.system.places import user_path
@@ -163,7 +164,7 @@ async def _for_each(episodes: Iterator[Episode], grade: Callable[[Episode], Awai
 async def _regrading(stored: _Stored, suite: Suite, judge: Judge | None) -> list[Event]:
     (folder, run, played), verdicts, damaged = stored, list[Ended](), list[Ended]()
     known = {task.id for task in suite.catalogue}
-    tasks = await suite.describe([task for task in run.tasks if task in known])
+    tasks = _with_own_scenarios(await suite.describe([task for task in run.tasks if task in known]), stored)
     own = played.pins.benchmark
     if own.suite == "trace" and suite.benchmark.identity() != own.identity():
         for episode in folder.conversations(played):  # one that has no grade, like a step limit, is scored too
@@ -191,6 +192,14 @@ async def _regrading(stored: _Stored, suite: Suite, judge: Judge | None) -> list
         verdicts=tuple(verdicts),
     )
     return [*damaged, regraded]
+
+
+def _with_own_scenarios(tasks: Sequence[Task], stored: _Stored) -> list[Task]:
+    """The grader's version of a task may differ from what the customer was told in this run."""
+    told = {task.id: task.scenario for task in stored.played.tasks.values()}
+    if stored.played.manifest.is_imported and not any(told.values()):  # by an earlier release
+        told = {task["id"]: read_scenario(task.get("user_scenario")) for task in stored.folder.source()["tasks"]}
+    return [task.model_copy(update={"scenario": told.get(task.id) or task.scenario}) for task in tasks]
 
 
 async def _refuse_if_unplayed(suite: Suite, run: Run, episode: Episode, is_known: bool) -> None:

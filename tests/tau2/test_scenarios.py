@@ -66,3 +66,15 @@ def test_an_imported_task_has_its_scenario_which_is_no_part_of_the_series(rig):
 )
 def test_a_scenario_of_another_shape_is_read_or_unknown(given, read):
     assert read_scenario(given) == read
+
+
+@pytest.mark.recordings
+def test_rescoring_under_other_tasks_keeps_what_the_customer_was_told(rig):
+    results = recordings.load("airline-gpt41-sierra.json.gz")
+    simulation = results["simulations"][0]
+    (task,) = (each for each in results["tasks"] if each["id"] == simulation["task_id"])
+    tasks = [task | {"user_scenario": {"instructions": "An older wording."}}]
+    rig("import", rig.write("a.json", json.dumps(results | {"simulations": [simulation], "tasks": tasks})))
+    forget_scenarios(rig)
+    assert rig("rescore", "a", "--json").json["pins"]["grader"]
+    assert stored(rig).tasks[task["id"]].scenario == "Instructions: An older wording."
