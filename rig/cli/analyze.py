@@ -5,7 +5,7 @@ from typer import Option
 
 from rig.cli import options as o
 from rig.cli.declaring import takes_options
-from rig.cli.judging import JudgeArguments, refresh_reports
+from rig.cli.judging import JudgeArguments
 from rig.schema.errors import RigError
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ def command(
     from rig.analysis.traces import analyze, by_benchmark
     from rig.cli.output import present
     from rig.cli.reading import Runs
+    from rig.cli.reporting import refresh_reports
     from rig.report.traces import analysis_lines, benchmarks_lines
 
     named, judged, failure = Runs(runs), None, None

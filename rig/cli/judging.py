@@ -1,10 +1,7 @@
 """What the commands that call a judge share."""
 
-import logging
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -14,8 +11,6 @@ from rig.schema.errors import BadInput
 
 if TYPE_CHECKING:
     from rig.workflows.judging.serving import JudgeSpec
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -61,18 +56,3 @@ class JudgeArguments:
         stall = with_typed(RunOptions(), {"stall_timeout": self.stall_timeout}).stall_timeout
         profile = load_with_weights(judge, self.weights, self.like)
         return JudgeSpec(profile, self.wait, not self.no_preflight, parse_duration(stall) if stall else None, deadline)
-
-
-def refresh_reports(runs: Sequence[Path]) -> None:
-    """The reports that these runs and their studies have."""
-    from rig.cli.reading import Runs
-    from rig.store.comparison import ComparisonFolder
-    from rig.store.folder import RunFolder
-
-    studies = (study.path for run in runs if (study := ComparisonFolder.above(run)))
-    for home in dict.fromkeys([*runs, *studies]):
-        try:
-            if RunFolder(home).report.exists():
-                Runs([str(home)]).keep_report(home)
-        except BadInput as error:  # a study, some of whose runs are still to be re-scored
-            log.warning("The report of %s is out of date: %s", home, error)

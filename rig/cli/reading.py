@@ -27,8 +27,6 @@ from rig.schema.record import Json
 from rig.schema.run import Run
 from rig.store.comparison import ComparisonFolder, find_runs
 from rig.store.folder import RunFolder
-from rig.store.measurement import MeasurementFolder
-from rig.system.files import replacing
 from rig.system.progress import counting
 from rig.workflows.pricing import reprice
 from rig.workflows.progress import progress
@@ -40,23 +38,23 @@ class Runs:
     def __init__(self, references: Sequence[str], prices: Prices | None = None) -> None:
         """Each is a run, a comparison's folder, or a series, whose runs are pooled."""
         self._unreadable: dict[str, str] = {}
-        self._groups = [
+        self.groups = [
             group
             for reference in counting("Reading runs", references, len(references))
             for group in self._read(reference)
         ]
-        self.runs = [run for group in self._groups for run in group]
+        self.runs = [run for group in self.groups for run in group]
         paths = [Path(run.path).resolve() for run in self.runs]
         if len(set(paths)) < len(paths):
             raise BadInput("A run is named twice, by itself or in its series. Name each once.")
         self._home = ComparisonFolder.find(references[0]) if len(references) == 1 else None
         folder = ComparisonFolder.find(references[0])
-        self._comparison_folder = str(folder.path) if folder else None
+        self.folder = str(folder.path) if folder else None
         self._margin = folder.read().margin if folder else MARGIN
-        reprice([*self._earlier, *self.runs], prices or Prices())
+        reprice([*self.earlier, *self.runs], prices or Prices())
 
     @cached_property
-    def _study(self) -> StoredStudy | None:
+    def study(self) -> StoredStudy | None:
         """If one study's folder was named."""
         if not self._home:
             return None
@@ -66,14 +64,14 @@ class Runs:
         return StoredStudy(rules, runs, self._home.baseline_runs(rules))
 
     @property
-    def _earlier(self) -> list[Run]:
+    def earlier(self) -> list[Run]:
         """A baseline's runs from before the study."""
-        return list(self._study.earlier.values()) if self._study else []
+        return list(self.study.earlier.values()) if self.study else []
 
     @property
     def is_study(self) -> bool:
         """Whether it has a baseline or several benchmarks, and so a table in place of a comparison."""
-        return self._study is not None and not self._study.rules.is_plain
+        return self.study is not None and not self.study.rules.is_plain
 
     @property
     def _task_timeout(self) -> float | None:
@@ -82,14 +80,14 @@ class Runs:
 
     @property
     def is_complete(self) -> bool:
-        return self._study.is_complete(self._task_timeout) if self._study else not self.unfinished
+        return self.study.is_complete(self._task_timeout) if self.study else not self.unfinished
 
     @property
     def _unstarted(self) -> list[str]:
-        study = self._study
+        study = self.study
         needed = study.needed(self._task_timeout) - study.runs.keys() if study else set()
         names = sorted(member.profile for member in needed)
-        remedy = f"Try again with: rig resume {self._comparison_folder}"
+        remedy = f"Try again with: rig resume {self.folder}"
         return [
             f"'{name}' has no results, as its server has not come up yet. {remedy}" for name in dict.fromkeys(names)
         ]
@@ -130,25 +128,25 @@ class Runs:
 
     @cached_property
     def samples(self) -> dict[str, list[Sample]]:
-        return {run.path: RunFolder(Path(run.path)).samples() for run in (*self._earlier, *self.runs)}
+        return {run.path: RunFolder(Path(run.path)).samples() for run in (*self.earlier, *self.runs)}
 
     @cached_property
     def summaries(self) -> list[Json]:
         return [summarise(run, self.samples[run.path]) | self._progress(run) for run in self.runs]
 
     @cached_property
-    def _summary_of(self) -> dict[str, Json]:
-        earlier = [summarise(run, self.samples[run.path]) for run in self._earlier]
+    def summary_of(self) -> dict[str, Json]:
+        earlier = [summarise(run, self.samples[run.path]) for run in self.earlier]
         return {summary["run"]: summary for summary in (*earlier, *self.summaries)}
 
     def _progress(self, run: Run) -> Json:
         """A run that its study no longer needs is complete."""
-        return progress([run], [run], run.path not in self.unfinished, forecasts=not self._study)
+        return progress([run], [run], run.path not in self.unfinished, forecasts=not self.study)
 
     @cached_property
     def unfinished(self) -> dict[str, Run]:
         runs = self.runs
-        if study := self._study:
+        if study := self.study:
             runs = [study.runs[member] for member in study.needed(self._task_timeout) & study.runs.keys()]
         return {run.path: run for run in runs if not is_complete(run, run.task_timeout)}
 
@@ -157,9 +155,9 @@ class Runs:
 
     def result(self, margin: float | None = None) -> tuple[Json, Callable[[Json], Iterable[str]]]:
         """Of one run or one study's folder, with what turns it into lines."""
-        if not (study := self._study):
+        if not (study := self.study):
             return self.summaries[0], result_lines
-        shared = {"run": self._comparison_folder, "runs": self.summaries}
+        shared = {"run": self.folder, "runs": self.summaries}
         shared |= progress(self.runs, list(self.unfinished.values()), self.is_complete)
         if self.is_study:
             return self._study_table(study, margin) | shared, study_lines
@@ -169,98 +167,40 @@ class Runs:
 
     def _study_table(self, study: StoredStudy, margin: float | None) -> Json:
         study = replace(study, rules=study.rules.model_copy(update={"margin": margin or self._margin}))
-        table, comparisons = study_table(study, self._summary_of), {}
+        table, comparisons = study_table(study, self.summary_of), {}
         for benchmark in study.rules.benchmarks if not study.rules.baseline else ():
             sides = [
-                Side(member.profile, [run], self._comparison_folder)
+                Side(member.profile, [run], self.folder)
                 for member, run in study.runs.items()
                 if member.benchmark == benchmark
             ]
             if len(sides) > 1:
-                comparisons[benchmark] = self._compared(sides, margin)["comparisons"]
+                comparisons[benchmark] = self.compare_sides(sides, margin)["comparisons"]
         return table | {"comparisons": comparisons, "notes": [*self._unstarted, *table["notes"]]}
 
     def compare(self, margin: float | None = None) -> Json:
-        if len(self._groups) < 2 and self._unstarted:
+        if len(self.groups) < 2 and self._unstarted:
             raise BadInput(self._unstarted[0])
-        if len(self._groups) < 2:
+        if len(self.groups) < 2:
             raise BadInput("Name two or more runs or series. `rig ls` lists them.")
-        return self._compared_groups(self._groups, margin)
+        return self.compare_groups(self.groups, margin)
 
-    def _compared_groups(self, groups: Sequence[list[Run]], margin: float | None) -> Json:
+    def compare_groups(self, groups: Sequence[list[Run]], margin: float | None) -> Json:
         names = [group[0].profile.name for group in groups]
         if len(set(names)) < len(names):
             names = [group[0].path if len(group) == 1 else group[0].pins.series for group in groups]
         if len(set(names)) < len(names):
             names = [f"{group[0].pins.series}@{group[0].path}" for group in groups]
         sides = [
-            Side(
-                name,
-                group,
-                self._comparison_folder if str(Path(group[0].path).parent) == self._comparison_folder else None,
-            )
+            Side(name, group, self.folder if str(Path(group[0].path).parent) == self.folder else None)
             for name, group in zip(names, groups, strict=True)
         ]
-        found = self._compared(sides, margin)
+        found = self.compare_sides(sides, margin)
         return found | {"notes": [*self._unstarted, *found["notes"]]}
 
-    def _compared(self, sides: Sequence[Side], margin: float | None) -> Json:
+    def compare_sides(self, sides: Sequence[Side], margin: float | None) -> Json:
         telemetry = {path: Telemetry(samples) for path, samples in self.samples.items()}
         return compare(sides, telemetry, self.conversations, margin or self._margin, self._unreadable)
-
-    def write_report(
-        self, target: Path, margin: float | None = None, measured: Sequence[MeasurementFolder] = ()
-    ) -> None:
-        """A page includes the measurements that are named, or else the latest of these runs' models."""
-        if target.suffix.lower() == ".md":
-            from rig.workflows.record import write_record
-
-            write_record(
-                target,
-                self._groups,
-                self.summaries,
-                self.conversations,
-                lambda sides: self._compared(sides, margin),
-                self._study,
-                self.result(margin)[0] if self.is_study else None,
-            )
-            return
-        from rig.report.document import Report
-        from rig.workflows import measurements
-        from rig.workflows.judging import signals_reader
-
-        runs = [*self._earlier, *self.runs]
-        table = self.result(margin)[0] if self.is_study else None
-        documents = map(measurements.describe, measured) if measured else measurements.about(runs)
-        report = Report(
-            runs,
-            self._summary_of,
-            self.samples,
-            self.conversations,
-            signals_reader,
-            {} if table and table["baseline"] else dict(self._compared_by_benchmark(margin)),
-            table,
-            self._comparison_folder,
-            [(document, measurements.page(document)) for document in documents],
-        )
-        with replacing(target) as draft, draft.open("w", encoding="utf-8", errors="backslashreplace") as file:
-            file.writelines(report.html())
-
-    def _compared_by_benchmark(self, margin: float | None) -> Iterator[tuple[str, Json | str]]:
-        for name in dict.fromkeys(run.pins.benchmark.domain for run in self.runs):
-            groups = [group for group in self._groups if group[0].pins.benchmark.domain == name]
-            try:
-                yield from [(name, self._compared_groups(groups, margin))] if len(groups) > 1 else ()
-            except BadInput as error:  # each run can still be shown
-                yield name, str(error)
-
-    def keep_report(self, home: Path) -> None:
-        """A run's own report. It can be made again, so failing to write it is no error."""
-        try:
-            self.write_report(home / "report.html")
-            log.info("Report: %s", home / "report.html")
-        except OSError as error:
-            log.warning("The report could not be written (%s). Later, run: rig report %s", error.strerror, home)
 
 
 def _may_belong(folder: RunFolder, series: str) -> bool:

@@ -4,7 +4,7 @@ from typer import Exit, Option
 
 from rig.cli import options as o
 from rig.cli.declaring import takes_options
-from rig.cli.judging import JudgeArguments, refresh_reports
+from rig.cli.judging import JudgeArguments
 from rig.schema.errors import BadInput, RigError
 
 
@@ -31,6 +31,7 @@ def command(
     typed, deadline = o.typed(locals() | {"judge": given.judge}), given.deadline()
     from rig.cli.output import present
     from rig.cli.reading import Runs
+    from rig.cli.reporting import refresh_reports
     from rig.cli.signals import DeadlineReached, Stopped, run_until_stopped
     from rig.report.traces import change_lines
     from rig.store.comparison import find_runs

@@ -17,6 +17,7 @@ from rig.analysis.study import StoredStudy
 from rig.cli.live import Display
 from rig.cli.output import present
 from rig.cli.reading import Runs
+from rig.cli.reporting import keep_report
 from rig.cli.signals import DeadlineReached, run_until_stopped
 from rig.report.notices import ending_notice, verdict_notices
 from rig.runner.study import Study
@@ -68,7 +69,7 @@ def play(spec: StudySpec, deadline: float | None, wait: bool, cluster: str | Non
     runs = Runs([str(spec.path)])
     document, lines = runs.result()
     present(document, as_json, lines)
-    runs.keep_report(spec.path)
+    keep_report(runs, spec.path)
     if tell and spec.has_work:
         tell(ending_notice(document, str(failure or "")))
     if failure:

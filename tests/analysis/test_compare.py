@@ -8,6 +8,7 @@ from rig.analysis.costs import Prices
 from rig.analysis.pairing import Pairing
 from rig.analysis.pooling import Side
 from rig.cli.reading import Runs
+from rig.cli.reporting import write_record
 from rig.report.comparison import comparison_lines
 from rig.schema.chat import Fault, Reply, ToolCall
 from rig.schema.episode import Episode, Outcome
@@ -273,7 +274,7 @@ def test_runs_with_little_in_common_say_so(run, tmp_path):
     found, _ = compared("a", "c")
     assert (found["pairs"], found["difference"], found["needed"]) == (0, None, None)
     assert "cover only the 2 tasks" in compared("a", "b")[1]
-    Runs(["a", "b", "c"]).write_report(tmp_path / "all.md")
+    write_record(Runs(["a", "b", "c"]), tmp_path / "all.md")
     assert "No task was scored in every one" in (tmp_path / "all.md").read_text()
 
 

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from rig.cli.reading import Runs
+from rig.cli.reporting import write_record
 from rig.profiles.loading import load_profile
 from rig.profiles.varying import varied
 from rig.report.measurement import Page, Section, report
@@ -190,7 +191,7 @@ def stored(path, trials, profile, domain="airline", effective=None, **details):
 
 
 def written(tmp_path, *references):
-    Runs([str(each) for each in references]).write_report(tmp_path / "record.md")
+    write_record(Runs([str(each) for each in references]), tmp_path / "record.md")
     return (tmp_path / "record.md").read_text()
 
 
