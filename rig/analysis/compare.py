@@ -8,14 +8,14 @@ from statistics import fmean
 
 from rig.analysis.caveats import left_out_note
 from rig.analysis.closing import open_episodes
-from rig.analysis.costs import costs, mark_frontier, money, money_notes
+from rig.analysis.costs import costs, mark_frontier, money, money_notes, share_of_energy
 from rig.analysis.limits import Allowance
 from rig.analysis.pairing import Pairing
 from rig.analysis.pooling import Side, Trials
 from rig.analysis.score import baseline, best_script, score, unjudged_tasks, was_answered
 from rig.analysis.sequential import family_alpha, pairs_to_a_verdict
 from rig.analysis.twins import TWINS_NOTE, headline_of
-from rig.analysis.usage import Telemetry
+from rig.analysis.usage import Telemetry, Usage
 from rig.schema.episode import Episode
 from rig.schema.errors import BadInput
 from rig.schema.profile import Price
@@ -149,7 +149,7 @@ def _describe_side(
     episodes = [replace(each, trial=numbers[seeds[id(each)]]) for own in played for each in own]
     catalogue = side.runs[0].manifest.catalogue
     result = asdict(score(episodes, any(map(was_answered, side.runs)), catalogue))
-    usages = [telemetry[run.path].usage(own) for run, own in zip(side.runs, played, strict=True) if own]
+    usages = [_usage(run, own, telemetry[run.path]) for run, own in zip(side.runs, played, strict=True) if own]
     return {
         "name": side.name,
         "series": side.runs[0].pins.series,
@@ -159,6 +159,15 @@ def _describe_side(
         "best_script": best_script(episodes, side.tasks, catalogue),
         **costs(episodes, headline_of(result)["passed"], usages, timed, price),
     }
+
+
+def _usage(run: Run, episodes: Sequence[Episode], telemetry: Telemetry) -> Usage:
+    """Without the energy of other episodes that ran at the same time."""
+    usage, started = telemetry.usage(episodes), list(run.started())
+    if run.pins.concurrency == 1 or len(episodes) == len(started):
+        return usage
+    used = {each.key: telemetry.usage([each]).energy_wh for each in started}
+    return replace(usage, energy_wh=share_of_energy(episodes, used, telemetry.usage(started).energy_wh))
 
 
 def _describe_pairing(pairing: Pairing, margin: float, alpha: float, calls: Calls, losers: set[str | None]) -> Json:

@@ -1,7 +1,7 @@
 """What a correct task costs, and which profiles nothing beats."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from rig.analysis.pairing import Pairing
@@ -10,7 +10,7 @@ from rig.analysis.sequential import Counts, verdict
 from rig.analysis.summary import role_total
 from rig.analysis.twins import headline_of
 from rig.analysis.usage import Usage, peak, total
-from rig.schema.episode import Episode
+from rig.schema.episode import Episode, Key
 from rig.schema.profile import Price
 from rig.schema.record import Json
 from rig.schema.run import Run
@@ -29,9 +29,9 @@ class Prices:
     def of(self, run: Run, own: Price) -> Price:
         """A server on another box uses none of this one's energy."""
         prompt, completion = self.million_tokens or (None, None)
-        price = own if own.is_stated else Price(input=prompt, output=completion, kwh=self.kwh)
         is_remote = run.manifest.is_imported or any(start.machine.remote for start in run.starts)
-        return price.model_copy(update={"kwh": None}) if is_remote else price
+        own = own.model_copy(update={"kwh": None}) if is_remote else own
+        return own if own.is_stated else Price(input=prompt, output=completion, kwh=None if is_remote else self.kwh)
 
 
 def money(episodes: Sequence[Episode], energy_wh: float | None, price: Price) -> float | None:
@@ -44,6 +44,12 @@ def money(episodes: Sequence[Episode], energy_wh: float | None, price: Price) ->
         if price.cached_input is not None:  # a call whose server did not count them pays in full
             bills += [(agent.cached.known, (price.cached_input - price.input) / 1e6)]
     return total([None if amount is None else amount * rate for amount, rate in bills])
+
+
+def share_of_energy(episodes: Sequence[Episode], used: Mapping[Key, float | None], whole: float | None) -> float | None:
+    """Their share of a run's. `used` has each episode's, which is all that the GPUs used while it and others ran."""
+    share = ratio(total([used[episode.key] for episode in episodes]), sum(filter(None, used.values())))
+    return None if share is None or whole is None else share * whole
 
 
 def _counted(episodes: Sequence[Episode]) -> UsageTotals:

@@ -1,17 +1,13 @@
 """A study's result: a row for each profile, with its verdict, scores, size and speed."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
 
 from rig.analysis.caveats import left_out_note
-from rig.analysis.costs import costs, money_notes
-from rig.analysis.score import by_task, ratio, score, was_answered
+from rig.analysis.spending import spending
 from rig.analysis.study import StoredStudy
 from rig.analysis.summary import role_total
 from rig.analysis.twins import TWINS_NOTE, headline_of
-from rig.analysis.usage import Usage, peak, total
-from rig.schema.episode import Episode
-from rig.schema.profile import Price
+from rig.analysis.usage import peak
 from rig.schema.record import Json, digest
 from rig.schema.run import Run
 from rig.schema.units import plural
@@ -21,17 +17,12 @@ _SCORE = ("run", "pass_rate", "interval", "passed", "scored", "planned", "upper_
 
 def study_table(study: StoredStudy, summaries: Mapping[str, Json]) -> Json:
     """`summaries` are by each run's path."""
-    shared, is_partial = _shared_tasks(study)
-    spent = [(name, _costs(runs, shared, summaries, _share_hardware(study))) for name, runs in study.rows()]
+    spent, on_money = spending(list(study.rows()), summaries, _share_hardware(study))
     rows = [
         _row(name, runs, summaries) | {key: own[key] for key in ("price", "money", "per_correct_task")}
-        for (name, runs), (_, own) in zip(study.rows(), spent, strict=True)
+        for (name, runs), own in zip(study.rows(), spent, strict=True)
     ]
-    notes = [*_notes(study, summaries), *money_notes([each for each in spent if each[1]["scored"]])]
-    if is_partial and any(row["price"] for row in rows):
-        notes.append(
-            f"Money covers only the {plural(sum(map(len, shared.values())), 'task')} that every profile scored."
-        )
+    notes = [*_notes(study, summaries), *on_money]
     results = study.test.results() if study.test else []
     cleared = {each["profile"] for each in results if each["verdict"] == "no_worse"}
     sizes = {row["profile"]: row["weights_bytes"] for row in rows[1:] if row["profile"] in cleared}
@@ -58,38 +49,6 @@ def _row(name: str, runs: Mapping[str, Run], summaries: Mapping[str, Json]) -> J
         "decode_tps": agent.decode.per_second,
         "prefill_tps": agent.prefill.per_second,
     }
-
-
-def _shared_tasks(study: StoredStudy) -> tuple[dict[str, set[str]], bool]:
-    """By benchmark, the tasks that every profile with a score has scored, and whether any has scored others."""
-    scored = [
-        {name: set(by_task(run.episodes.values())) for name, run in runs.items() if was_answered(run)}
-        for _, runs in study.rows()
-    ]
-    scored = [own for own in scored if any(own.values())]
-    shared = {name: set.intersection(*(own.get(name, set()) for own in scored)) for own in scored for name in own}
-    return shared, any(tasks != shared[name] for own in scored for name, tasks in own.items())
-
-
-def _costs(runs: Mapping[str, Run], shared: Mapping[str, set[str]], summaries: Mapping[str, Json], timed: bool) -> Json:
-    """On the shared tasks only, or a profile that was spared the long ones would look cheap."""
-    episodes, usages, passed, price = list[Episode](), [], 0, Price()
-    for name, run in runs.items():
-        price = run.profile.price
-        own = [each for each in run.started() if each.outcome.is_scored and each.task in shared.get(name, ())]
-        if own and was_answered(run):
-            episodes += own
-            usages.append(Usage(energy_wh=_energy(own, summaries[run.path])))
-            passed += headline_of(asdict(score(own, catalogue=run.manifest.catalogue)))["passed"]
-    return costs(episodes, passed, usages, timed, price) | {"scored": len(episodes)}
-
-
-def _energy(episodes: list[Episode], summary: Json) -> float | None:
-    """Their share of the run's. Episodes that ran at once each report all that the GPUs used meanwhile."""
-    each = {(own["task"], own["trial"]): own["hardware"]["energy_wh"] for own in summary["episodes"]}
-    ours, whole = total([each[episode.key] for episode in episodes]), summary["hardware"]["energy_wh"]
-    share = ratio(ours, sum(filter(None, each.values())))
-    return None if share is None or whole is None else share * whole
 
 
 def _share_hardware(study: StoredStudy) -> bool:

@@ -56,6 +56,12 @@ def _checked_duration(text: object) -> object:
     return text
 
 
+def _bare_number(value: object) -> object:
+    if isinstance(value, str | bool):
+        raise ValueError("write a number like 0.30, with a point for decimals and no quotes or currency")
+    return value
+
+
 def _task_ids(value: object) -> object:
     items = value.split(",") if isinstance(value, str) else value
     if not isinstance(items, list | tuple):
@@ -65,7 +71,7 @@ def _task_ids(value: object) -> object:
 
 Tokens = Annotated[PositiveInt, BeforeValidator(parse_tokens)]
 Duration = Annotated[str, BeforeValidator(_checked_duration)]
-Money = Annotated[float, Field(ge=0, le=1e9, strict=True)]
+Money = Annotated[float, Field(ge=0, le=1e9), BeforeValidator(_bare_number)]
 Keyword = Annotated[str, BeforeValidator(_lowered)]
 
 

@@ -1,9 +1,11 @@
 """The prices that count when runs are read. A price is no part of a run, so the profile's file has the last word."""
 
 import logging
+from urllib.parse import urlsplit
 
 from rig.analysis.costs import Prices
 from rig.profiles.loading import is_users, load_profile
+from rig.profiles.varying import varied
 from rig.schema.errors import RigError
 from rig.schema.profile import Price, Profile
 from rig.schema.run import Run
@@ -28,10 +30,13 @@ def reprice(runs: list[Run], given: Prices) -> None:
 
 
 def _today(stored: Profile) -> Price:
-    """A file that now names another model has that model's price."""
+    """A file that now names another model or provider has the price of that."""
     source = stored.like or stored.source
     if not source or not is_users(source):
         return stored.price
-    found = load_profile(source, stored)
-    is_same = stored.like or (found.engine, found.model) == (stored.engine, stored.model)
-    return found.price if is_same else stored.price
+    found = varied(load_profile(source, stored), stored.varied)
+    return found.price if stored.like or _billed_as(found) == _billed_as(stored) else stored.price
+
+
+def _billed_as(profile: Profile) -> tuple[str | None, ...]:
+    return profile.engine, profile.model, urlsplit(profile.url or "").hostname

@@ -5,12 +5,16 @@ import pytest
 from rig.analysis.costs import Prices
 from rig.cli.reading import Runs
 from rig.profiles.loading import load_profile
+from rig.profiles.varying import varied
 from rig.report.comparison import comparison_lines
+from rig.schema.episode import Grade
 from rig.schema.errors import BadInput
+from rig.schema.events import Ended, ModelCallEvent, Started
 from rig.schema.hardware import GpuReading, Sample
 from rig.schema.profile import Price, RunOptions
 from rig.schema.run import Comparison
 from rig.store.comparison import ComparisonFolder
+from rig.workflows.pricing import reprice
 from tests.support.projects import RUN, calls_yes, write_suite
 from tests.support.runs import BOX, call, write_run
 
@@ -19,7 +23,7 @@ HOSTED = BOX.model_copy(update={"remote": "api.example.org:https"})
 
 def run(path, letters, price=None, watts=None, **details):
     """Each episode takes 10 s, and 1,000 prompt tokens and 100 generated ones."""
-    folder = write_run(path, [letters], name=path.name, **details)
+    folder = write_run(path, letters.split(), name=path.name, **details)
     manifest = folder.manifest()
     profiles = manifest.profiles | {"agent": manifest.profiles["agent"].model_copy(update={"price": price or Price()})}
     (path / "manifest.json").write_text(manifest.model_copy(update={"profiles": profiles}).model_dump_json())
@@ -71,7 +75,65 @@ def test_a_study_prices_only_the_tasks_that_all_have_scored(tmp_path):
     ComparisonFolder(tmp_path).write(Comparison(profiles=("base", "hosted"), **rules))
     table, lines = Runs([str(tmp_path)], Prices(kwh=0.3)).result()
     assert money(table) == pytest.approx([0.001 * 0.3, 2 * 0.0045])
-    assert all(words in "\n".join(lines(table)) for words in ("money per correct task", "0.00900", "only the 2 tasks"))
+    assert all(
+        words in "\n".join(lines(table)) for words in ("money per correct task", "0.00900", "only the 2 episodes")
+    )
+
+
+def test_a_study_does_not_favour_a_profile_that_repeated_the_cheap_benchmark(tmp_path):
+    for name, trials in (("base", 5), ("other", 1)):
+        for domain, tokens, letters in (("airline", 100, "PP\n" * trials), ("retail", 900, "PP")):
+            calls = lambda *_, tokens=tokens: [call(completion_tokens=tokens)]  # noqa: E731
+            run(tmp_path / domain / name, letters, Price(input=0, output=1), calls=calls, domain=domain)
+    options = [RunOptions(domain=domain) for domain in ("airline", "retail")]
+    rules = Comparison(profiles=("base", "other"), until_decided=False, margin=0.1, baseline="base", options=options)
+    ComparisonFolder(tmp_path).write(rules)
+    assert money(Runs([str(tmp_path)]).result()[0]) == pytest.approx([500e-6] * 2)
+
+
+def test_episodes_that_ran_at_once_share_their_energy(tmp_path):
+    """Four at once draw 360 W for 10 s. Only one of them is compared."""
+    folder = write_run(tmp_path / "wide", ["----"], name="wide")
+    manifest = folder.manifest()
+    pins = manifest.pins.model_copy(update={"concurrency": 4})
+    (folder.path / "manifest.json").write_text(manifest.model_copy(update={"pins": pins}).model_dump_json())
+    with folder.writing() as journal:
+        for key in ({"task": task, "trial": 0} for task in "0123"):
+            journal.append(Started(at=0, **key))
+            journal.append(ModelCallEvent(at=0, call=call(), charged_seconds=10, **key))
+            journal.append(Ended(at=10, outcome="passed", grade=Grade(reward=1), **key))
+        for at in (0, 10):
+            journal.sample(Sample(at, gpus=(GpuReading("0", power_w=360),)))
+    found = Runs([str(folder.path), run(tmp_path / "one", "P---", watts=360)], Prices(kwh=1)).compare()
+    assert money(found) == pytest.approx([0.001 / 4, 0.001])
+
+
+def test_a_remote_profile_with_only_a_price_of_energy_takes_the_token_price(tmp_path):
+    runs = [run(tmp_path / name, "PP", Price(kwh=0.3), machine=HOSTED) for name in "ab"]
+    found = Runs(runs, Prices(million_tokens=(1, 1))).compare()
+    assert money(found) == pytest.approx([0.0011] * 2)
+
+
+@pytest.mark.parametrize(
+    ("values", "today", "price"),
+    [
+        ({}, 'url = "http://a.example:99"', Price(input=5, output=5, kwh=7)),
+        ({}, 'url = "http://b.example"', Price(input=1, output=1, kwh=2)),
+        ({"model": "n"}, 'url = "http://a.example"', Price(kwh=7)),
+    ],
+)
+def test_a_changed_price_counts_for_the_same_model_and_provider(tmp_path, values, today, price):
+    file, text = (
+        tmp_path / "p.toml",
+        'engine = "endpoint"\nmodel = "m"\n{}\nprice = {{input = {n}, output = {n}, kwh = {}}}',
+    )
+    file.write_text(text.format('url = "http://a.example"', 2, n=1))
+    played = write_run(tmp_path / "a", ["P"]).read()
+    agent = varied(load_profile(str(file)), values)
+    played.manifest = played.manifest.model_copy(update={"profiles": {"agent": agent}})
+    file.write_text(text.format(today, 7, n=5))
+    reprice([played], Prices())
+    assert played.profile.price == price
 
 
 def test_a_price_that_is_added_or_changed_later_counts_and_changes_no_series(rig):
@@ -96,6 +158,8 @@ def test_a_price_is_whole_and_stays_with_its_model(tmp_path):
     assert load("price.output = 3").price == Price(input=1, output=3) == load('model = "a"\nprice.output = 3').price
     assert load('model = "b"').price == Price()
     assert load("price.output = 3").serving() == load("").serving()
-    for text, says in (('model = "b"\nprice.input = 1', "give both"), ("price.input = -1", "price.input")):
+    with pytest.raises(BadInput, match=r"price\.input"):
+        load("price.input = -1")
+    for text, says in (('model = "b"\nprice.input = 1', "give both"), ('price.input = "0,30"', "like 0.30")):
         with pytest.raises(BadInput, match=says):
             load(text)
