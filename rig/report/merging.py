@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
 from rig.schema.run import Member
 
+K = TypeVar("K")
 _NUMBER = re.compile(r"(?<![\w.-])(\d+(?:,\d{3})*(?:\.\d+)?)(?![\w-]|\.\d)")
 # What only the owner of the run can use, and details that would keep alike notes apart.
 _CUT = re.compile(
     r" ?(Continue with|To go further|Play again with|Try again with): rig .*"
-    r"|, (the )?first because.*|(?<=would end): .*",
+    r"|, (the )?first because.*|(?<=would end): .*| Add a \[price\] table.*| --user P holds one fixed\.",
     re.DOTALL,
 )
 # Other notes, or the table, say the same.
@@ -26,15 +28,18 @@ _REWORDED = {
 
 def merged(by_run: Mapping[Member, Sequence[str]], shared: Iterable[str]) -> list[str]:
     """Each line names the runs that it holds for, unless it holds for all."""
-    kinds: dict[str, dict[Member, list[str]]] = {}
-    for member, notes in by_run.items():
-        for note in _kept(notes):
-            kinds.setdefault(re.sub(r"s\b", "", _NUMBER.sub("#", note)), {}).setdefault(member, []).append(note)
-    lines = [
-        _with_ranges([note for notes in own.values() for note in notes]) + _whose(list(own), list(by_run))
-        for own in kinds.values()
-    ]
+    kept = {member: _kept(notes) for member, notes in by_run.items()}
+    lines = [line + _whose(members, list(by_run)) for line, members in alike(kept)]
     return list(dict.fromkeys([*_kept(shared), *lines]))
+
+
+def alike(notes: Mapping[K, Iterable[str]]) -> Iterator[tuple[str, list[K]]]:
+    """Each kind of note as one, with a range for each figure that differs, and whose it is."""
+    kinds: dict[str, dict[K, list[str]]] = {}
+    for owner, own in notes.items():
+        for note in own:
+            kinds.setdefault(re.sub(r"s\b", "", _NUMBER.sub("#", note)), {}).setdefault(owner, []).append(note)
+    return ((_with_ranges([note for own in kind.values() for note in own]), list(kind)) for kind in kinds.values())
 
 
 def _kept(notes: Iterable[str]) -> Iterator[str]:
@@ -60,9 +65,13 @@ def _whose(some: Sequence[Member], everyone: Sequence[Member]) -> str:
     if len(some) == len(everyone):
         return ""
     profiles, benchmarks = (list(dict.fromkeys(column)) for column in zip(*some, strict=True))
-    if sum(each.benchmark in benchmarks for each in everyone) == len(some):
+    whole = [name for name in benchmarks if all(each in some for each in everyone if each.benchmark == name)]
+    if whole == benchmarks:
         return f" (On {', '.join(benchmarks)}.)"
     if sum(each.profile in profiles for each in everyone) == len(some):
         return f" (For {', '.join(profiles)}.)"
-    named = (f"{', '.join(each.profile for each in some if each.benchmark == name)} on {name}" for name in benchmarks)
+    named = (
+        f"{'all' if name in whole else ', '.join(each.profile for each in some if each.benchmark == name)} on {name}"
+        for name in benchmarks
+    )
     return f" (For {'; '.join(named)}.)"

@@ -12,7 +12,10 @@ from rig.schema.secrets import holds_secret, secrets_in
 
 HIDDEN = "HIDDEN"
 # As the name of a login or a box these tell nothing, and they are also words of ordinary text and of flags.
-_COMMON = {"root", "user", "admin", "ubuntu", "localhost", "rig", "agent", "model", "server", "llama", "gpu", "box"}
+_COMMON = {
+    "root", "user", "admin", "ubuntu", "localhost", "rig", "agent", "model", "server", "llama", "gpu", "box",
+    "will", "max", "test", "base", "judge", "task", "run", "bench", "vllm", "host",
+}  # fmt: skip
 _PART = r"""[^\s/"'`,:;()]"""
 _PATH_IN_TEXT = re.compile(rf"(?<![\w/<.~])(?:~\w*|\.\.|file://)?/(?:{_PART}+/)+{_PART}*")
 _QUOTED_PATH = re.compile(r"""(?<=['"])/[^'"/\n]+/[^'"\n]+(?=['"])""")
@@ -20,10 +23,11 @@ _QUOTED_PATH = re.compile(r"""(?<=['"])/[^'"/\n]+/[^'"\n]+(?=['"])""")
 _PATH_IN_WORD = re.compile(r"""(?:^|(?<=[=,:"' ]))(?:~\w*|file://)?/(?:[^/",:]+/[^",:]*|[^/",:]+\.\w+)""")
 _URL = re.compile(r"\b[a-z][a-z0-9+]*://(?!(?:127\.0\.0\.1|localhost)(?::\d+)?(?:/v1)?(?:[\s,]|\.?$))[^\s\"']*[\w/]")
 _HOST = re.compile(
-    r"(?<![\w.-])(?!127\.0\.0\.1\b|0\.0\.0\.0\b|localhost\b)(?:"
-    r"(?:\d{1,3}\.){3}\d{1,3}(?!\.?\w)|\[[0-9a-f]*:[0-9a-f]*:[0-9a-f:]+\]"
-    r"|[\w.+-]+@[\w-]+(?:\.[\w-]+)*|[\w.-]+\.(?:local|lan|internal|home|corp|arpa|ts\.net)\b"
-    r"|[a-z][\w.-]*(?=:\d{4,5}(?![\w.]))|GPU-[0-9a-f]{8}[0-9a-f-]*)",
+    r"(?<![\w.-])(?!127\.0\.0\.1\b|0\.0\.0\.0\b|localhost\b)"
+    r"(?![\w.@+-]*\.gguf\b|[\w.-]+@(?:i?q|b?fp?)\d|(?:int|float|str):)(?:"  # a file, NAME@QUANT or --override-kv
+    r"(?:\d{1,3}\.){3}\d{1,3}(?!\.?\w)|\[[0-9a-f]*:[0-9a-f]*:[0-9a-f:]+\]|[\w.+-]+@[\w-]+(?:\.[\w-]+)*"
+    r"|[a-z][\w.-]*(?=:\d{4,5}(?![\w.]))|[a-z][\w-]*(?:\.[\w-]+)+(?=:(?:80|443)\b)"
+    r"|[\w.-]+\.(?:local|lan|internal|home|corp|arpa|ts\.net)\b[\w.-]*(?<!\.)|GPU-[0-9a-f]{8}[0-9a-f-]*)",
     re.IGNORECASE,
 )
 _NAMES_A_HOST = re.compile(r"(^|[-_])(host(name)?|addr(ess)?|proxy|rpc|user(name)?)$", re.IGNORECASE)
@@ -39,15 +43,16 @@ class Privacy:
         paths = {each for each in found if each.startswith("/")}
         homes = {match[0] for each in paths if (match := re.match(r".*?/(?:home|Users)/[^/]+", each))}
         self._homes = sorted({*homes, str(Path.home())} - {"/"}, key=len, reverse=True)
+        # A folder's name may have spaces, so that only knowing it tells where it ends.
+        folders = {*self._homes, *(str(up) for each in paths for up in PurePath(each).parents if len(up.parts) > 2)}
+        self._folders = re.compile(rf"(?<![\w.]){_any_of(folders)}(?:(/)|(?![\w-]|\.\w))")
         names = {*found - paths, *(PurePath(home).name for home in self._homes)}
-        telling = sorted((name for name in names if len(name) > 2 and name.lower() not in _COMMON), key=len)
-        self._names = re.compile(rf"(?<![\w-])(?:{'|'.join(map(re.escape, reversed(telling))) or '(?!)'})(?![\w-])")
+        telling = (name for name in names if len(name) > 2 and name.lower() not in _COMMON)
+        self._names = re.compile(rf"(?<![\w-]){_any_of(telling)}(?![\w-])")
 
     def text(self, text: str) -> str:
         """Prose, with each path cut to its last part."""
-        text = _URL.sub(HIDDEN, text)
-        for home in self._homes:
-            text = re.sub(rf"(?<![\w.]){re.escape(home)}(?![\w-])", "/home/~", text)
+        text = self._folders.sub(lambda folder: "/a/folder/" if folder[1] else HIDDEN, _URL.sub(HIDDEN, text))
         for pattern in (_QUOTED_PATH, _PATH_IN_TEXT):
             text = pattern.sub(lambda path: PurePath(path[0]).name, text)
         parts = re.split(r"(?<=[.;] )", self._without_names(text))
@@ -95,6 +100,11 @@ class Privacy:
 
     def _without_names(self, text: str) -> str:
         return self._names.sub(HIDDEN, _HOST.sub(HIDDEN, text))
+
+
+def _any_of(texts: Iterable[str]) -> str:
+    """A pattern that prefers the longest."""
+    return f"(?:{'|'.join(map(re.escape, sorted(texts, key=len, reverse=True))) or '(?!)'})"
 
 
 def paths_in(word: str) -> list[str]:

@@ -1,10 +1,12 @@
 """The record for a forum: one table, what it does not establish, and how to repeat it."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from rig.analysis.twins import headline_of
-from rig.report import comparison, study, text
+from rig.report import comparison, study, terms, text
+from rig.report.merging import alike
 from rig.report.privacy import Privacy
 from rig.report.rendering import render
 from rig.report.text import Row
@@ -12,6 +14,9 @@ from rig.schema.record import Json
 from rig.schema.units import plural
 
 MOST_CAVEATS = 24  # lines; further ones share the last
+_NOT_ESTABLISHED = re.compile(r"(A precise score|How|Whether|That|Which)\b")  # other caveats are statements
+_PLAIN_TERMS = ("Verdict", "Point", "95% interval", "Decode", "tok/s")
+_PRICED = {"input": "input", "cached_input": "cached input", "output": "output"}
 _RELATIONS = {"better": ("better than", "worse than"), "worse": ("worse than", "better than")}
 
 
@@ -24,6 +29,7 @@ class Entry:
     weights_bytes: float | None = None
     decode_tps: float | None = None
     money: float | None = None
+    price: Json | None = None
 
 
 @dataclass(frozen=True)
@@ -47,18 +53,25 @@ class Recipe:
     files: list[tuple[str, str]] = field(default_factory=list)  # those that the script does not describe
     remarks: list[str] = field(default_factory=list)
     uses_ggufs: bool = False
-    needs_files: bool = False  # other than weights
+    needs_files: bool = False  # other than those in GGUF_DIR
 
 
 def record(findings: Findings, recipe: Recipe, machines: Sequence[str], privacy: Privacy) -> Iterator[str]:
-    caveats = list(findings.caveats)
+    headline, table = privacy.text(_headline(findings)), _table(findings)
+    legend = " ".join(_legend(findings))
+    unknown = [each for each in findings.caveats if _NOT_ESTABLISHED.match(each)]
+    others = [each for each in findings.caveats if each not in unknown]
+    used = terms.used_in(" ".join([headline, *(cell for row in table for cell in row), legend]))
     return render(
         "record.md",
-        headline=privacy.text(_headline(findings)),
-        table=_table(findings),
-        legend=" ".join(_legend(findings)),
-        verdicts=[privacy.text(line) for line in _verdict_lines(findings) if line],
-        caveats=[*caveats[: MOST_CAVEATS - 1], *filter(None, [" ".join(caveats[MOST_CAVEATS - 1 :])])],
+        headline=headline,
+        table=table,
+        legend=legend,
+        terms=[(term, meaning) for term, meaning in used if term not in _PLAIN_TERMS],
+        verdicts=[privacy.text(line) for line in _verdict_lines(findings)],
+        unknown=_within(unknown, MOST_CAVEATS // 2),
+        caveats=_within(others, MOST_CAVEATS // 2),
+        has_ranges=any("\N{EN DASH}" in each for each in findings.caveats),
         recipe=recipe,
         machines=machines,
         benchmarks=findings.benchmarks,
@@ -71,6 +84,10 @@ def record(findings: Findings, recipe: Recipe, machines: Sequence[str], privacy:
             if any(score["pins"]["origin"] is None for score in entry.scores.values())
         ],
     )
+
+
+def _within(lines: Sequence[str], most: int) -> list[str]:
+    return [*lines[: most - 1], *filter(None, [" ".join(lines[most - 1 :])])]
 
 
 def _headline(findings: Findings) -> str:
@@ -156,6 +173,10 @@ def _relations(name: str, pairs: Sequence[Json]) -> str:
 
 def _legend(findings: Findings) -> Iterator[str]:
     scores = [score for entry in findings.entries for score in entry.scores.values()]
+    for is_tau2, what in ((True, "tau2's simulated conversations"), (False, "rig's checks on tool calls")):
+        domains = [each["pins"]["benchmark"] for each in scores]
+        if names := dict.fromkeys(each["domain"] for each in domains if (each["suite"] == "tau2") == is_tau2):
+            yield f"Scored by {what}: {', '.join(names)}."
     yield "Each score is a pass rate, with its 95% interval in brackets."
     if any(headline_of(each) is not each for each in scores):
         yield "A trap and its clean twin count as one task, passed if both are right."
@@ -164,17 +185,37 @@ def _legend(findings: Findings) -> Iterator[str]:
     if any(each["upper_bound"] for each in scores):
         yield "≤ marks an upper bound."
     if findings.table and findings.table["baseline"]:
-        yield "A verdict has the difference from the baseline, over pairs of episodes with the same task and seed."
+        yield (
+            "A verdict has the difference from the baseline, over pairs of episodes with the same task and seed. The"
+            f" margin is {findings.table['margin'] * 100:g} points."
+        )
     elif findings.pairs and findings.margin:
         yield (
             f"Verdicts hold for these tasks. Equivalent is within {findings.margin * 100:g} points, and two profiles"
             " without a verdict are undecided."
         )
+    priced: dict[str, list[str]] = {}
+    for entry in findings.entries:
+        if entry.price and entry.money is not None:
+            priced.setdefault(_price(entry.price), []).append(entry.name)
+    if said := [f"{price} for {', '.join(names)}" for price, names in priced.items()]:
+        yield f"Money is in the author's currency: {'; '.join(said)}."
+
+
+def _price(price: Json) -> str:
+    tokens = ", ".join(f"{price[key]:g} {name}" for key, name in _PRICED.items() if price[key] is not None)
+    parts = [f"a million tokens at {tokens}"] if tokens else []
+    return " and ".join(parts + ([] if price["kwh"] is None else [f"a kWh of the GPUs at {price['kwh']:g}"]))
 
 
 def _verdict_lines(findings: Findings) -> Iterator[str]:
-    if findings.table:
-        yield " ".join(filter(None, map(study.remark, findings.table["against_baseline"])))
+    results = findings.table["against_baseline"] if findings.table else ()
+    remarks = {
+        each["profile"]: [remark.removeprefix(f"{each['profile']}: ")]
+        for each in results
+        if (remark := study.remark(each))
+    }
+    yield from (f"{', '.join(names)}: {line}" for line, names in alike(remarks))
     for benchmark, pairs in findings.pairs.items():
         if len(pairs) == 1:
             facts = "; ".join(f"{label} {fact}".strip() for label, fact in comparison.pair_facts(pairs[0]))

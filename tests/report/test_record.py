@@ -15,6 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from rig.analysis.costs import Prices
 from rig.cli.reading import Runs
 from rig.cli.reporting import write_record
 from rig.profiles.loading import load_profile
@@ -25,7 +26,7 @@ from rig.report.privacy import Privacy
 from rig.schema.chat import Reply
 from rig.schema.events import Preflight, ServersStarted
 from rig.schema.pins import Lock, ServerInfo
-from rig.schema.profile import Profile
+from rig.schema.profile import Price, Profile
 from rig.schema.run import Comparison, Member
 from rig.store.comparison import ComparisonFolder
 from rig.store.folder import RunFolder
@@ -190,8 +191,8 @@ def stored(path, trials, profile, domain="airline", effective=None, **details):
     return folder
 
 
-def written(tmp_path, *references):
-    write_record(Runs([str(each) for each in references]), tmp_path / "record.md")
+def written(tmp_path, *references, prices=None, margin=None):
+    write_record(Runs([str(each) for each in references], prices), tmp_path / "record.md", margin)
     return (tmp_path / "record.md").read_text()
 
 
@@ -219,6 +220,39 @@ def test_five_quants_on_three_benchmarks_fit_in_80_lines(tmp_path, baseline):
     assert record.count("its own customer") == record.count("ended at the token cap") == 1
     assert "| doing nothing | - | 6% | 6% | 6% |" in record and "open: 75% to 81%" in record
     assert re.search(r"How 2 open episodes would end.*\(For q1, q3\.\)", record)
+    unknown, _, caveats = record.partition("### Caveats")
+    assert "its own customer" in unknown and "- The profile could not reach" in caveats
+    assert "Doing nothing: an agent" in record and "conversations: airline, retail, telecom." in record
+
+
+def test_money_comes_with_its_prices_for_any_runs_and_a_note_with_its_benchmark(tmp_path):
+    a, b = Profile(name="a", price=Price(input=3, output=15)), Profile(name="b")
+    runs = [
+        stored(tmp_path / domain / each.name, [letters], each, domain).path
+        for domain, letters in (("airline", "PF"), ("retail", "PP"))
+        for each in (a, b)
+    ]
+    assert "| 0.00900 |" in written(tmp_path, runs[0])
+    record = written(tmp_path, *runs, prices=Prices(million_tokens=(1, 2)), margin=0.05)
+    assert "| 0.00600 |" in record and "| 0.00160 |" in record and "give --margin 5 to" in record
+    assert "a million tokens at 3 input, 15 output for a; a million tokens at 1 input, 2 output for b." in record
+
+    longer = stored(tmp_path / "longer", ["PPF"], b, "retail").path
+    assert re.search(r"A verdict leaves out .* \(On retail\.\)", written(tmp_path, *runs[:3], longer))
+
+
+def test_two_templates_of_one_name_are_both_written_and_a_checkpoint_is_asked_for(tmp_path):
+    runs = []
+    for name in "ab":
+        (template := tmp_path / name / "chat.jinja").parent.mkdir()
+        template.write_text(name)
+        profile = Profile(name=name, weights=f"/m/{name}-awq", template=str(template))
+        runs.append(stored(tmp_path / name / "run", ["P"], profile).path)
+    record, folder = written(tmp_path, *runs), tmp_path / "empty"
+    folder.mkdir()
+    subprocess.run(["sh", "-ec", f"rig() {{ :; }}\n{script_of(record)}"], cwd=folder, check=True)
+    assert [Path(load_profile(str(folder / f"{name}.toml")).template).read_text() for name in "ab"] == ["a", "b"]
+    assert "with the files that are named here" in record
 
 
 def test_nothing_private_is_posted(tmp_path):
@@ -284,10 +318,35 @@ def test_a_measurement_is_fit_to_post_too():
 
 @pytest.mark.parametrize(
     "public",
-    ["-ot", r"blk\.(\d+)\.ffn_.*=CPU", '{"a":"</think>"}', "/no_think", "unsloth/Qwen3.5-4B-GGUF", "qwen3:30b", "8"],
+    [
+        "-ot",
+        r"blk\.(\d+)\.ffn_.*=CPU",
+        '{"a":"</think>"}',
+        "/no_think",
+        "unsloth/Qwen3.5-4B-GGUF",
+        "qwen3:30b",
+        "8",
+        "qwen3.context_length=int:32768",
+        "qwen3-8b@q4_k_m",
+        "tuned.local.gguf",
+    ],
 )
 def test_what_is_not_private_stays(public):
     assert Privacy().args(["--flag", public]) == ["--flag", public]
+
+
+@pytest.mark.parametrize(
+    ("text", "public"),
+    [
+        ("No /mnt/nas/Jane Doe/models/q.gguf: gone.", "No q.gguf: gone."),
+        ("It is in /data/u/jdoe.", "It is in HIDDEN."),
+        ("No host api.corp-x.com:443 or a.corp-x.com.", "No host HIDDEN:443 or HIDDEN."),
+        ("Long ones will overflow /home/will/a.log.", "Long ones will overflow a.log."),
+    ],
+)
+def test_the_folders_of_another_box_are_cut_whatever_their_shape(text, public):
+    known = "/mnt/nas/Jane Doe/models/q.gguf", "/data/u/jdoe/project/runs/a", "/home/will/q.gguf"
+    assert Privacy(known).text(text) == public
 
 
 def test_notes_that_differ_in_their_figures_share_a_line():
@@ -302,6 +361,8 @@ def test_notes_that_differ_in_their_figures_share_a_line():
         "Under v1.0.1. (For a on x.)",
         "Under v1.0.2. (For b.)",
     ]
+    slow = {Member(profile, name): ["Slow."] for profile in "ab" for name in "xy"} | {Member("b", "y"): []}
+    assert merged(slow, []) == ["Slow. (For all on x; a on y.)"]
 
 
 @given(st.dictionaries(st.text(), st.lists(st.text())))

@@ -31,7 +31,7 @@ def write_record(
     gathering = Gathering(summaries, conversations, privacy)
     findings = gathering.of_study(study, table) if study and table else gathering.of_runs(groups, compare, study)
     machines = dict.fromkeys(privacy.text(describe_machine(start.machine)) for run in runs for start in run.starts)
-    lines = record(findings, recipe(runs, study, privacy), list(machines), privacy)
+    lines = record(findings, recipe(runs, study, privacy, findings.margin), list(machines), privacy)
     with replacing(target) as draft, draft.open("w", encoding="utf-8", errors="backslashreplace") as file:
         file.writelines(lines)
 

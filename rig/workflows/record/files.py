@@ -38,12 +38,12 @@ class Files:
 
     @property
     def has_ggufs(self) -> bool:
-        return any(name.lower().endswith(".gguf") for name in self._needed)
+        return any(name.endswith(".gguf") for name in self._needed)
 
     @property
     def are_needed(self) -> bool:
-        """Whether the commands fail without one of the listed files."""
-        return bool(self._needed - self._in_script)
+        """Whether the commands fail without a file that GGUF_DIR does not give."""
+        return any(name not in self._in_script or "/" in name or not name.endswith(".gguf") for name in self._needed)
 
     def described_in_script(self, name: str) -> str:
         self._in_script.add(name)

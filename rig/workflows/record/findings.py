@@ -1,5 +1,6 @@
 """What a record says of its runs: a row for each profile, a column for each benchmark, and the caveats."""
 
+import re
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from itertools import count
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from rig.analysis.account import Exercise
 from rig.analysis.compare import Conversations
 from rig.analysis.pooling import Side
+from rig.analysis.spending import spending
 from rig.analysis.study import StoredStudy
 from rig.analysis.summary import role_total, summarise
 from rig.analysis.usage import peak
@@ -37,7 +39,7 @@ class Gathering:
     def of_study(self, study: StoredStudy, table: Json) -> Findings:
         for (name, runs), row in zip(study.rows(), table["profiles"], strict=True):
             entry = self._entry(unique(self._public(name), self._entries))
-            entry.money = row["per_correct_task"]["money"]
+            _price(entry, row)
             for benchmark, run in runs.items():
                 self._add(entry, benchmark, [run], self._summary(run))
         caveats = merged(self._notes, map(self._privacy.text, table["notes"]))
@@ -65,12 +67,15 @@ class Gathering:
                         f"{side.name} pools {len(side.runs)} runs of {benchmark}, on the tasks that all scored."
                     )
                 if found and len(columns) == 1:
-                    entry.money = found["profiles"][place]["per_correct_task"]["money"]
+                    _price(entry, found["profiles"][place])
                 self._add(entry, benchmark, side.runs, score)
             if found:
                 pairs[benchmark], margin = found["comparisons"], found["margin"]
-                notes += [note.replace("The scores and costs cover", "Costs cover") for note in found["notes"]]
-                notes += ["No task was scored in every one of these runs."] * (not found["profiles"][0]["planned"])
+                is_priced = len(columns) == 1 and any(each["price"] for each in found["profiles"])
+                on_all = list(map(self._privacy.text, _of_comparison(found, is_priced)))
+                for side in sides:
+                    self._notes[Member(side.name, benchmark)] += on_all
+        notes += self._price_all() if len(columns) > 1 or not pairs else []
         played = {member.profile for member in study.runs} if study else set()
         notes += [
             f"'{name}' has no results, as its server has not come up yet."
@@ -79,9 +84,18 @@ class Gathering:
         ]
         if len({digest(start.machine.kind()) for group in groups for run in group for start in run.starts}) > 1:
             notes.append("The speeds come from different hardware, and do not compare.")
-        notes = [note for note in notes if not note.startswith("Speeds, times and energy are withheld")]
         caveats = merged(self._notes, map(self._privacy.text, notes))
         return Findings(self._rows(), list(columns), pairs, margin, None, caveats)
+
+    def _price_all(self) -> list[str]:
+        """As in a study, which has one run for each score. Returns the notes."""
+        if any(len(self._runs[name]) > len(entry.scores) for name, entry in self._entries.items()):
+            return []
+        rows = [(name, dict(zip(each.scores, self._runs[name], strict=True))) for name, each in self._entries.items()]
+        spent, notes = spending(rows, self._summaries, timed=False)
+        for entry, own in zip(self._entries.values(), spent, strict=True):
+            _price(entry, own)
+        return notes
 
     def _public(self, name: str) -> str:
         return self._privacy.word(name)  # an import's is its model's, which may be a path
@@ -103,9 +117,7 @@ class Gathering:
         entry.scores[benchmark] = score
         self._runs[entry.name] += runs
         self._notes[Member(entry.name, benchmark)] = [
-            self._privacy.text(note.replace(f"'{run.profile.name}'", "the profile"))
-            for run in runs
-            for note in self._caveats(run)
+            self._privacy.text(_without_name(note, run.profile.name)) for run in runs for note in self._caveats(run)
         ]
 
     def _caveats(self, run: Run) -> Iterator[str]:
@@ -128,6 +140,25 @@ class Gathering:
             self._entries[name].decode_tps = role_total(episodes, "agent").decode.per_second
             self._entries[name].weights_bytes = peak(start.weights_bytes for run in runs for start in run.starts)
         return list(self._entries.values())
+
+
+def _price(entry: Entry, costs: Json) -> None:
+    entry.money, entry.price = costs["per_correct_task"]["money"], costs["price"]
+
+
+def _of_comparison(found: Json, is_priced: bool) -> Iterator[str]:
+    """Its notes, less those on figures that the record does not take from it."""
+    left_out = ("Speeds, times", *(() if is_priced else ("Money", "Token prices", "The scores and costs")))
+    for note in found["notes"]:
+        if not note.startswith(left_out):
+            yield note.replace("The scores and costs cover", "Money covers")
+    if not found["profiles"][0]["planned"]:
+        yield "No task was scored in every one of these runs."
+
+
+def _without_name(note: str, name: str) -> str:
+    """So that the same note of several profiles is one."""
+    return re.sub(re.escape(f"'{name}'"), lambda found: "the profile" if found.start() else "The profile", note)
 
 
 def _model(run: Run) -> tuple[Json, str | None]:

@@ -101,7 +101,7 @@ class Profiles:
 
     def _describe(self, run: Run, stored: Profile, lock: Lock | None) -> _Carried:
         profile, parent = relocated(stored, run), _built_in(stored.source)
-        wanted = re.sub(r"[^\w.+-]+", "-", self._privacy.word(profile.name)).lstrip(".-") or "profile"
+        wanted = re.sub(r"[^\w.+-]+", "-", self._privacy.word(profile.name)).strip(".-") or "profile"
         taken = {each.name for each in self._carried.values()}
         if _built_in(wanted) and not (parent and parent.name == wanted):
             taken.add(wanted)  # its file would be taken for that built-in profile, by one that extends it
@@ -159,11 +159,10 @@ class Profiles:
     def _template(self, path: str, lock: Lock | None) -> str:
         pinned, text = lock and lock.effective.template, _template_text(path, lock)
         if text and len(text) <= MOST_TEMPLATE_CHARACTERS and self._privacy.is_public(text):
-            name = self._files.add(path, pinned or "", "")
-            if "/" not in name:
-                self._files.described_in_script(name)
-                self._templates[name] = text
-                return name
+            name = self._files.add(path, digest(text), "", is_needed=False)
+            self._files.described_in_script(name)
+            self._templates[name := name.replace("/", "-")] = text
+            return name
         hashed = template_hash(text) or pinned
         said = f"SHA-256 {hashed}" if hashed else "whose hash was not recorded"
         return self._files.add(path, pinned or "", f"the author's chat template, {said}")

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
+from rig.analysis.sequential import MARGIN
 from rig.analysis.study import StoredStudy
 from rig.report.privacy import Privacy
 from rig.report.record import Recipe
@@ -19,7 +20,8 @@ from rig.workflows.record.profiles import Profiles
 _LINK_GGUFS = '[ -z "$GGUF_DIR" ] || ln -s "$GGUF_DIR"/*.gguf .'
 
 
-def recipe(runs: Sequence[Run], study: StoredStudy | None, privacy: Privacy) -> Recipe:
+def recipe(runs: Sequence[Run], study: StoredStudy | None, privacy: Privacy, margin: float | None) -> Recipe:
+    """`margin` is that of the record's verdicts."""
     played = [run for run in runs if not run.manifest.is_imported]
     files = Files(privacy)
     profiles = Profiles(files, privacy)
@@ -29,6 +31,8 @@ def recipe(runs: Sequence[Run], study: StoredStudy | None, privacy: Privacy) -> 
     lines = list(commands.of_study(study) if study else commands.of_runs(played))
     written = list(profiles.script())
     remarks = list(profiles.remarks())
+    if margin and margin != (study.rules.margin if study else MARGIN):
+        remarks.append(f"For verdicts like these, give --margin {margin * 100:g} to rig report or rig compare.")
     if imported := [privacy.word(run.profile.name) for run in runs if run.manifest.is_imported]:
         names = ", ".join(dict.fromkeys(imported))
         remarks.append(f"No command repeats {names}: those results were imported, and rig did not play them.")
