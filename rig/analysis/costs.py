@@ -10,7 +10,7 @@ from rig.analysis.sequential import Counts, verdict
 from rig.analysis.summary import role_total
 from rig.analysis.twins import headline_of
 from rig.analysis.usage import Usage, peak, total
-from rig.schema.episode import Episode, Key
+from rig.schema.episode import Episode, Key, Outcome
 from rig.schema.profile import Price
 from rig.schema.record import Json
 from rig.schema.run import Run
@@ -83,7 +83,7 @@ def costs(episodes: Sequence[Episode], passed: int, usages: Sequence[Usage], tim
 
 
 def money_notes(profiles: Sequence[tuple[str, Json]]) -> Iterator[str]:
-    """Of each profile's name and costs."""
+    """Of each profile's name, and its costs with the counts of their episodes' `outcomes`."""
     prices = [each["price"] for _, each in profiles if each["price"]]
     unknown = {name: each["price"] for name, each in profiles if each["money"] is None}
     if prices and (unpriced := [name for name, price in unknown.items() if not price]):
@@ -93,6 +93,9 @@ def money_notes(profiles: Sequence[tuple[str, Json]]) -> Iterator[str]:
         )
     if unmeasured := [name for name, price in unknown.items() if price]:
         yield f"Money is unknown for {', '.join(unmeasured)}, as the priced tokens or energy were not measured."
+    by_tokens = [(name, each) for name, each in profiles if each["money"] and each["price"]["output"]]
+    if cut := [name for name, each in by_tokens if each["outcomes"].get(Outcome.TIMEOUT)]:
+        yield f"Money may be too low for {', '.join(cut)}: a reply that the time limit cut off has no token count."
     if any(each["kwh"] is None for each in prices) and any(each["kwh"] is not None for each in prices):
         yield (
             "Token prices cover only the agent's tokens. Energy is the GPUs' over whole episodes, with a simulator that"

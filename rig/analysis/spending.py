@@ -1,5 +1,6 @@
 """What profiles spent over several benchmarks, on the episodes that all of them have scored."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
@@ -26,7 +27,7 @@ def spending(
     scored = [own for _, runs in rows if (own := _scored(runs))]
     shared = set.intersection(*scored) if scored else set()
     spent = [_costs(runs, shared, summaries, timed) for _, runs in rows]
-    notes = list(money_notes([(name, own) for (name, _), own in zip(rows, spent, strict=True) if own["scored"]]))
+    notes = list(money_notes([(name, own) for (name, _), own in zip(rows, spent, strict=True) if own["outcomes"]]))
     if any(own != shared for own in scored) and any(own["price"] for own in spent):
         notes.append(f"Money covers only the {plural(len(shared), 'episode')} that every profile scored.")
     return spent, notes
@@ -47,4 +48,4 @@ def _costs(runs: Mapping[str, Run], shared: Shared, summaries: Mapping[str, Json
             episodes += own
             usages.append(Usage(energy_wh=share_of_energy(own, used, summary["hardware"]["energy_wh"])))
             passed += headline_of(asdict(score(own, catalogue=run.manifest.catalogue)))["passed"]
-    return costs(episodes, passed, usages, timed, price) | {"scored": len(episodes)}
+    return costs(episodes, passed, usages, timed, price) | {"outcomes": Counter(each.outcome for each in episodes)}

@@ -108,6 +108,15 @@ def test_episodes_that_ran_at_once_share_their_energy(tmp_path):
     assert money(found) == pytest.approx([0.001 / 4, 0.001])
 
 
+def test_a_reply_that_was_cut_off_is_not_taken_to_be_free(tmp_path):
+    runs = [run(tmp_path / name, letters, Price(input=1, output=1)) for name, letters in (("a", "PT"), ("b", "PF"))]
+    ComparisonFolder(tmp_path).write(
+        Comparison(profiles=("a", "b"), until_decided=False, margin=0.1, baseline="b", options=[RunOptions(domain="x")])
+    )
+    for found in (Runs(runs).compare(), Runs([str(tmp_path)]).result()[0]):
+        assert any(note.startswith("Money may be too low for a:") for note in found["notes"])
+
+
 def test_a_remote_profile_with_only_a_price_of_energy_takes_the_token_price(tmp_path):
     runs = [run(tmp_path / name, "PP", Price(kwh=0.3), machine=HOSTED) for name in "ab"]
     found = Runs(runs, Prices(million_tokens=(1, 1))).compare()

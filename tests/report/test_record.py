@@ -267,7 +267,7 @@ def test_nothing_private_is_posted(tmp_path):
     private = "alice", "/home", "/srv", "my files", "gpubox2", "10.0.0.7", "192.168", "example.org", "nas.corp", KEY
     assert [each for each in (*private, str(tmp_path)) if each in record] == []
     assert f"`a.gguf`: SHA-256 {'f' * 64}" in record and "`own.jinja`: the author's chat template, SHA-256 e" in record
-    assert "so yours will differ" in record and "low on purpose" in record
+    assert "so yours will differ" in record and "Some will differ" in record and "low on purpose" in record
 
 
 def test_a_built_in_profile_is_named_and_an_import_has_no_command(tmp_path):
