@@ -29,7 +29,8 @@ def spending(
     spent = [_costs(runs, shared, summaries, timed) for _, runs in rows]
     notes = list(money_notes([(name, own) for (name, _), own in zip(rows, spent, strict=True) if own["outcomes"]]))
     if any(own != shared for own in scored) and any(own["price"] for own in spent):
-        notes.append(f"Money covers only the {plural(len(shared), 'episode')} that every profile scored.")
+        covered = f"Money covers only the {plural(len(shared), 'episode')} that every profile scored."
+        notes.append(covered if shared else "Money is not given, as no episode was scored for every profile.")
     return spent, notes
 
 

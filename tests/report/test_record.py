@@ -36,6 +36,7 @@ from tests.judging.test_rescore import verdict
 from tests.store.test_series import RELEASED
 from tests.support.model_server import ModelServer
 from tests.support.projects import calls_yes, write_suite
+from tests.support.recordings import SHARED
 from tests.support.runs import BOX, call, write_run
 from tests.support.user import OFFLINE, ROOT, chat
 
@@ -239,6 +240,15 @@ def test_money_comes_with_its_prices_for_any_runs_and_a_note_with_its_benchmark(
 
     longer = stored(tmp_path / "longer", ["PPF"], b, "retail").path
     assert re.search(r"A verdict leaves out .* \(On retail\.\)", written(tmp_path, *runs[:3], longer))
+
+
+@pytest.mark.recordings
+def test_imports_with_other_versions_of_the_tasks_get_their_own_columns(rig):
+    for name in ("qwen25_7b-ollama", "whissle-whissle"):
+        assert rig("import", SHARED / f"recordings/airline-{name}.json.gz", "--out", f"runs/{name}").status == 0
+    record = written(rig.folder, *sorted(rig.folder.glob("runs/*")), prices=Prices(million_tokens=(1, 1)))
+    assert "| profile | airline | airline, graded otherwise |" in record and "Money is not given" in record
+    assert "Its agent was 'whissle'" in record
 
 
 def test_two_templates_of_one_name_are_both_written_and_a_checkpoint_is_asked_for(tmp_path):

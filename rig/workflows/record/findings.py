@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
 from rig.analysis.account import Exercise
-from rig.analysis.compare import Conversations
+from rig.analysis.compare import Conversations, refuse_unlike
 from rig.analysis.pooling import Side
 from rig.analysis.spending import spending
 from rig.analysis.study import StoredStudy
@@ -117,7 +118,9 @@ class Gathering:
         entry.scores[benchmark] = score
         self._runs[entry.name] += runs
         self._notes[Member(entry.name, benchmark)] = [
-            self._privacy.text(_without_name(note, run.profile.name)) for run in runs for note in self._caveats(run)
+            self._privacy.text(note if run.manifest.is_imported else _without_name(note, run.profile.name))
+            for run in runs
+            for note in self._caveats(run)
         ]
 
     def _caveats(self, run: Run) -> Iterator[str]:
@@ -166,14 +169,17 @@ def _model(run: Run) -> tuple[Json, str | None]:
 
 
 def _by_benchmark(groups: Iterable[Sequence[Run]]) -> dict[str, list[Sequence[Run]]]:
-    names: dict[str, str] = {}
     columns: dict[str, list[Sequence[Run]]] = {}
     for group in groups:
-        pins = group[0].pins
-        graded_by = pins.graded_by.model_copy(update={"split": None})
-        key = digest([graded_by.identity(), pins.judge and pins.judge.identity()])
-        if key not in names:
-            unlike = f"{graded_by.domain}, graded otherwise"
-            names[key] = unique(unlike if graded_by.domain in columns else graded_by.domain, columns)
-        columns.setdefault(names[key], []).append(group)
+        if not (name := next((name for name, own in columns.items() if _are_alike(own[0], group)), None)):
+            domain = group[0].pins.graded_by.domain
+            name = unique(f"{domain}, graded otherwise" if domain in columns else domain, columns)
+        columns.setdefault(name, []).append(group)
     return columns
+
+
+def _are_alike(a: Sequence[Run], b: Sequence[Run]) -> bool:
+    with suppress(BadInput):
+        refuse_unlike(Side("", a), Side("", b))
+        return True
+    return False
