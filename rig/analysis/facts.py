@@ -3,11 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
-
-from pydantic_core import from_json
 
 from rig.analysis.score import ratio
 from rig.schema.chat import Message, ToolCall
@@ -87,45 +83,6 @@ class Decisive:
     call: str | None = None
     missing: tuple[str, ...] = ()  # writes of the reference solution that were never made
     stopped_as_it_confirmed: bool = False
-
-
-def decisive_point(conversation: Sequence[Message], task: Task, writes: Collection[str] | None) -> Decisive:
-    wanted, strays = [call for call in task.solution if call.name in (writes or ())], []
-    for place, message in enumerate(conversation):
-        for offset, call in enumerate(message.tool_calls, 1):
-            result = conversation[place + offset] if place + offset < len(conversation) else None
-            if call.name in (writes or ()) and result and not result.is_error:  # a refused write changed nothing
-                match = next((each for each in wanted if _fulfils(call, each)), None)
-                if match:
-                    wanted.remove(match)
-                else:
-                    strays.append((place, message.speaker, call))
-    missing = tuple(call.name for call in wanted)
-    if strays:
-        place, speaker, call = strays[0]
-        return Decisive(
-            place, "wrong write" if call.name in missing else "extra write", speaker, call.canonical(), missing
-        )
-    return Decisive(
-        max(len(conversation) - 1, 0),
-        "end",
-        missing=missing,
-        stopped_as_it_confirmed=bool(missing) and stops_agreeing(conversation),
-    )
-
-
-def _fulfils(call: ToolCall, wanted: ToolCall) -> bool:
-    given = call.parsed() or {}
-    return call.name == wanted.name and all(
-        _value(given.get(name)) == _value(value) for name, value in (wanted.parsed() or {}).items()
-    )
-
-
-def _value(argument: Any) -> Any:
-    """Banking passes a tool's arguments as JSON inside a string."""
-    with suppress(ValueError):
-        return from_json(argument) if isinstance(argument, str) and argument.lstrip().startswith("{") else argument
-    return argument
 
 
 def stops_agreeing(conversation: Sequence[Message]) -> bool:
