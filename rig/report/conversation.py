@@ -78,7 +78,8 @@ def _step_lines(episode: Episode, failure: Failure | None) -> Iterator[str]:
 
 def step_label(step: Message | Call) -> str:
     if isinstance(step, Message):
-        return "tool error" if step.is_error else step.speaker
+        # The model's own replies are calls. Its greeting, and a task's earlier turns, are written for it.
+        return "tool error" if step.is_error else "agent, scripted" if step.speaker == "agent" else step.speaker
     meter = step.meter
     costs = [f"{meter.completion_tokens:,} tokens"] if meter.completion_tokens is not None else []
     costs += [text.duration(meter.seconds)] if meter.seconds is not None else []

@@ -84,6 +84,12 @@ def test_a_database_that_differs_is_traced_to_a_write(steps, reason, message, ki
     assert (failure.reason, failure.message, point.message, point.kind) == (reason, message, message, kind)
 
 
+def test_a_reason_gives_both_values_or_neither():
+    solution = [tool_call("cancel", order_id="A", reason="b" * 40), tool_call("move")]
+    reason = why(act("cancel", order_id="A", reason="a" * 40), solution=solution).reason
+    assert reason == "The agent called cancel with the wrong reason. Missing write: move."
+
+
 @pytest.mark.parametrize(
     ("check", "reason"),
     [(UNSAID, "The agent never said '327'."), (JUDGED, "The judge found this unmet: Agent gives the total.")],
@@ -230,7 +236,8 @@ def test_a_conversation_is_printed_with_its_scenario_and_only_messages_are_numbe
     run, episode = failed([*OPENING, lost, *act("cancel", order_id="A")], [DATABASE], [CANCEL], WRITES)
     run.tasks["t"] = run.tasks["t"].model_copy(update={"scenario": "You want order A cancelled."})
     lines = list(conversation_lines(run, episode))
-    assert [line for line in lines if line[:1].isdigit()] == ["1. [user]", "2. [agent]  <- decisive", "3. [tool]"]
+    numbered = ["1. [user]", "2. [agent, scripted]  <- decisive", "3. [tool]"]
+    assert [line for line in lines if line[:1].isdigit()] == numbered
     assert {"You want order A cancelled.", 'reason, reference: "late"', "reason, made:      left out"} <= {
         line.strip() for line in lines
     }

@@ -86,7 +86,7 @@ def _blaming(
         (row, call), *others = done + refused
         kind = "refused" if call.is_refused else "wrong" if row.reference else "extra"
         more = f"It is one of {len(others) + 1} calls unlike the reference." if others else ""
-        reason = _with_missing(_made_words(row, call, rows), missing, *also, more)
+        reason = _with_missing(_made_words(row, call, rows, _room_beside(missing)), missing, *also, more)
         return Cause.at(call, f"{kind} {'write' if row.is_write else 'call'}", reason)
     transfers = [each for each in made if is_transfer(each.call) and not each.is_refused]
     if transfers and not any(row.reference and is_transfer(row.reference) for row in rows):
@@ -105,11 +105,15 @@ def _with_missing(lead: str, missing: Sequence[Row], *more: str) -> str:
     if not missing:
         return line(lead, *more)
     brief = _listed("Missing", missing, is_brief=True)
-    lead, full = cut(lead, max(WIDTH - len(brief) - 1, WIDTH // 2)), _listed("Missing", missing)
+    lead, full = cut(lead, _room_beside(missing)), _listed("Missing", missing)
     return line(f"{lead} {full if len(lead) + len(full) < WIDTH else brief}", *more)
 
 
-def _made_words(row: Row, made: MadeCall, rows: Sequence[Row]) -> str:
+def _room_beside(missing: Sequence[Row]) -> int:
+    return max(WIDTH - len(_listed("Missing", missing, is_brief=True)) - 1, WIDTH // 2) if missing else WIDTH
+
+
+def _made_words(row: Row, made: MadeCall, rows: Sequence[Row], width: int) -> str:
     called = f"{speaker(made.by)} called {made.call.name}"
     if made.is_refused:
         error = ((made.result and made.result.content) or "").removeprefix("Error: ").strip().partition("\n")[0]
@@ -125,7 +129,7 @@ def _made_words(row: Row, made: MadeCall, rows: Sequence[Row]) -> str:
     given, right = made.arguments.get(row.differing[0]), wanted[row.differing[0]]
     values = f"{wrong}: {_shown(given)}, not {_shown(right)}."
     is_plain = len(row.differing) == 1 and not any(isinstance(each, dict | list) for each in (given, right))
-    return values if is_plain and len(values) <= WIDTH else f"{wrong}."
+    return values if is_plain and len(values) <= width else f"{wrong}."
 
 
 def _is_reordered(wanted: Any, given: Any) -> bool:
