@@ -2,10 +2,16 @@
 
 import json
 
+import pytest
 from playwright.sync_api import expect
 
+from rig.report.episodes import describe
+from rig.schema.episode import Check
 from tests.report.conftest import HOSTILE, reported
+from tests.support.failing import act, failed, tool_call
 from tests.support.model_server import Says
+
+LONG_ID = '[a "#&/%41+é]' + "airplane_mode_on|" * 12
 
 
 def test_an_opened_failure_sets_the_reference_beside_the_agents_calls(airline, visit):
@@ -32,6 +38,34 @@ def test_an_opened_failure_sets_the_reference_beside_the_agents_calls(airline, v
     assert page.inner_text(".missing") == "Missing writes: book_reservation"
 
 
+def call_rows(steps, reference):
+    checks = [Check(name="database", passed=False)]
+    return describe(*failed(steps, checks, [reference], ("move", "pay")), {})["failure"]["calls"]
+
+
+@pytest.mark.parametrize(
+    ("wanted", "given", "marked"),
+    [
+        ([{"day": 1, "seat": 2}], [{"day": 3, "seat": 2, "price": 9}], [["to[0].day"], ["to[0].day"]]),
+        ([{"day": 1, "seat": 2}], [{"day": 1}, {"day": 4}], [["to[0].seat"], ["to[1].day"]]),
+        (["a", "b", "c"], ["a", "c"], [["to[1]"], []]),
+        (["a"], ["a", "a"], [[], ["to[1]"]]),
+        (["a", "b", "c"], ["a", "c", "b"], [["to[1]", "to[2]"]] * 2),
+        ('{"day": 1, "seat": 2}', '{"seat": 2, "day": 3}', [["to.day"]] * 2),
+    ],
+)
+def test_only_the_values_that_count_against_a_call_are_marked(wanted, given, marked):
+    [row] = call_rows(act("move", order_id="A", to=given), tool_call("move", order_id="A", to=wanted))
+    assert [
+        [path for path, _, differs in row[side]["arguments"] if differs] for side in ("reference", "made")
+    ] == marked
+
+
+def test_a_write_that_a_loop_repeats_has_one_row():
+    rows = call_rows((act("move") + act("pay")) * 40, tool_call("move"))
+    assert [(row["status"], row["times"]) for row in rows] == [("matched", 1), ("extra", 40), ("extra", 39)]
+
+
 def test_a_reply_stays_text(airline, visit):
     page = visit(airline.folder / "runs/a/report.html", "#q=hacked&open=model/airline/11/0")
     assert HOSTILE in page.locator(".decisive").text_content()
@@ -51,7 +85,7 @@ def test_formatting_a_result_changes_no_value(airline, visit):
 
 def test_a_trace_task_marks_the_call_that_broke_its_check(rig, visit):
     mocks = {name: {"result": "ok"} for name in ("look", "wipe")}
-    task = {"id": "t", "groups": {"family": "caution"}, "messages": "Look.", "checks": [{"never_calls": "wipe"}]}
+    task = {"id": LONG_ID, "groups": {"family": "caution"}, "messages": "Look.", "checks": [{"never_calls": "wipe"}]}
     tools = [{"name": name, "description": name} for name in mocks]
     rig.write("one.json", json.dumps({"tasks": [task | {"tools": tools, "mocks": mocks}]}))
     for name, calls in (("careful", ["look"]), ("rash", ["look", "wipe"])):
@@ -69,3 +103,9 @@ def test_a_trace_task_marks_the_call_that_broke_its_check(rig, visit):
     page.locator(".episodes a").first.click()
     assert page.locator(".call.wrong").all_inner_texts() == ["wipe({})"]
     assert "no wrong write" not in page.content()
+    page.set_viewport_size(page.viewport_size | {"height": 300})
+    page.get_by_role("link", name="Go to message 2").click()
+    page.locator(".decisive .label a").click(
+        timeout=5000, position={"x": 2, "y": 2}
+    )  # the long title does not cover it
+    expect(page.get_by_role("button", name="Close")).to_be_in_viewport()

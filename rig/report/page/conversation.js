@@ -53,7 +53,7 @@ function callTable(episode, pairs) {
     return cell;
   };
   const row = (pair) => element("tr", "",
-    element("th", { scope: "row", className: pair.status === "matched" || pair.write === false ? "" : "problem" }, STATUS[pair.status]),
+    element("th", { scope: "row", className: pair.status === "matched" || pair.write === false ? "" : "problem" }, STATUS[pair.status], pair.times > 1 && `, ${pair.times} times`),
     side("reference", pair.reference, "none"),
     side("made", pair.made, "none", pair.message && link({ open: episode.key, message: pair.message }, `message ${pair.message}${pair.by === "user" ? ", by the customer" : ""}`)));
   const header = ["", "The reference solution's call", "The call that was made"].map((title) => element("th", { scope: "col" }, title));
@@ -135,7 +135,7 @@ function fillDialog({ open, beside, q }) {
   const title = element("h2", { id: "opened", tabIndex: -1 }, isKnown ? `Task ${both[0].task}` : "No such episode");
   const body = !isKnown ? [element("p", "", "The link names an episode that this report does not have.")]
     : beside ? sideBySide(both, searchTerms(q)) : alone(both[0], searchTerms(q));
-  dialog.replaceChildren(element("div", "top", title, element("button", { onclick: closeEpisode }, "Close")), element("div", "body", ...body));
+  dialog.replaceChildren(element("button", { onclick: closeEpisode }, "Close"), element("div", "body", title, ...body));
 }
 
 const closeEpisode = () => go(opening({}));
