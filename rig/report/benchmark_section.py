@@ -57,6 +57,14 @@ def no_skill(whole: Json) -> tuple[str, float | None]:
     return "doing nothing", whole["do_nothing"]["pass_rate"] if headline_of(whole) is whole else None
 
 
+def no_skill_range(wholes: Sequence[Json]) -> tuple[str, list[float]]:
+    """Its lowest and highest score, which differ if the runs played other tasks."""
+    found = list(map(no_skill, wholes))
+    rates = [rate for _, rate in found if rate is not None]
+    label = next((label for label, rate in found if rate is not None), found[0][0])
+    return label, sorted({min(rates), max(rates)}) if rates else []
+
+
 class BenchmarkSection:
     def __init__(self, sections: Sequence[RunSection], compared: Json | str | None) -> None:
         """`compared` is the comparison of its runs, or why they do not compare."""
@@ -64,6 +72,11 @@ class BenchmarkSection:
         self.compared = None if isinstance(compared, str) else compared
         self.refusal = compared if isinstance(compared, str) else None
         self.short = short_names([section.profile for section in sections])
+        # Which runs are one profile's: those that a comparison pooled, or without one, those of a series.
+        pooled = {path: each["name"] for each in (self.compared or {}).get("profiles", ()) for path in each["runs"]}
+        self._side = {
+            each: pooled.get(each.run.path) or (each.run.profile.name, each.run.pins.series) for each in sections
+        }
 
     @cached_property
     def standings(self) -> list[Standing]:
@@ -84,11 +97,7 @@ class BenchmarkSection:
         return [Standing(name, short[name], whole, size, speed) for name, whole, size, speed in rows]
 
     def no_skill(self) -> tuple[str, list[float]]:
-        """Its lowest and highest score, which differ if the runs played other tasks."""
-        found = [no_skill(each.whole) for each in self.standings]
-        rates = [rate for _, rate in found if rate is not None]
-        label = next((label for label, rate in found if rate is not None), found[0][0])
-        return label, sorted({min(rates), max(rates)}) if rates else []
+        return no_skill_range([each.whole for each in self.standings])
 
     def groups(self) -> Iterator[tuple[str, list[tuple[str, list[Json | None]]]]]:
         """For each way to group tasks, such as by family: each group's leading score in each run."""
@@ -116,12 +125,12 @@ class BenchmarkSection:
             and other.drawn == episode.drawn
             and (theirs is section or other.trial == episode.trial)
         ]
-        return sorted(found, key=lambda each: each[0] is section)[:MOST_RIVALS]
+        return sorted(found, key=lambda each: self._side[each[0]] == self._side[section])[:MOST_RIVALS]
 
     def flip(self, section: RunSection, episode: Episode) -> dict[str, str] | None:
         """The address of a failure beside another profile's pass."""
         for theirs, other in self.rivals(section, episode) if result_of(episode) == "failed" else ():
-            if theirs is not section:
+            if self._side[theirs] != self._side[section]:
                 return {"open": theirs.key(other), "beside": section.key(episode)}
         return None
 

@@ -15,7 +15,7 @@ from rig.analysis.account import next_command
 from rig.analysis.compare import Conversations
 from rig.analysis.twins import headline_of
 from rig.report import benchmark_section, comparison, episodes, result, score_charts, study, terms, text, timeline
-from rig.report.benchmark_section import BenchmarkSection, no_skill, span
+from rig.report.benchmark_section import BenchmarkSection, no_skill, no_skill_range, span
 from rig.report.measurement import Page
 from rig.report.rendering import PAGE, render
 from rig.report.run_section import RunSection
@@ -49,14 +49,16 @@ class Report:
         ]
 
     def _names(self) -> list[str]:
-        """Profiles' names, unless one stands for two models, or for two runs of a benchmark."""
+        """Profiles' names, with the folder where one stands for two models, or for two runs of a benchmark."""
         if self.table:
             named = {score["run"]: row["profile"] for row in self.table["profiles"] for score in row["scores"].values()}
             return [named[run.path] for run in self.runs]
-        names = [run.profile.name for run in self.runs]
-        models = {(run.profile.name, digest(run.pins.agent.identity())) for run in self.runs}
-        cells = {(run.profile.name, run.pins.benchmark.domain) for run in self.runs}
-        return names if len(models) == len(set(names)) and len(cells) == len(names) else [r.path for r in self.runs]
+        return [run.profile.name + f"@{run.path}" * self._is_ambiguous(run.profile.name) for run in self.runs]
+
+    def _is_ambiguous(self, name: str) -> bool:
+        own = [run.pins for run in self.runs if run.profile.name == name]
+        models, benchmarks = {digest(pins.agent.identity()) for pins in own}, {pins.benchmark.domain for pins in own}
+        return len(models) > 1 or len(benchmarks) < len(own)
 
     @cached_property
     def benchmarks(self) -> list[BenchmarkSection]:
@@ -111,18 +113,17 @@ class Report:
             rows = [[name, *(cells.get((name, column), "not run") for column in columns)] for name in profiles]
         floors: dict[str, dict[str, str]] = defaultdict(dict)
         for name, benchmark in columns.items():
-            label, rates = benchmark.no_skill()
+            label, rates = no_skill_range([each.summary for each in benchmark.sections])
             floors[label][name] = span(rates) if rates else "unknown"
         return header, [*rows, *([label, *(own.get(name, "") for name in header[1:])] for label, own in floors.items())]
 
-    def choice(self) -> str | None:
+    def cleared_against_a_failing_baseline(self) -> bool:
         """Being no worse than a baseline that fails says nothing."""
-        if not self.table or not self.table["smallest_no_worse"]:
-            return None
+        if not self.table or all(each["verdict"] != "no_worse" for each in self.table["against_baseline"]):
+            return False
         summaries = [self.summaries[score["run"]] for score in self.table["profiles"][0]["scores"].values()]
         margin = self.table["margin"]
-        works = any((headline_of(each)["pass_rate"] or 0) > max(margin, no_skill(each)[1] or 0) for each in summaries)
-        return self.table["smallest_no_worse"] if works else None
+        return all((headline_of(each)["pass_rate"] or 0) <= max(margin, no_skill(each)[1] or 0) for each in summaries)
 
     def headline(self) -> str:
         if self.table:
@@ -166,8 +167,19 @@ class Report:
                 if command.startswith("rig resume"):
                     return command.replace(shlex.quote(run.path), shlex.quote(self.folder or run.path)), why
         if len(self.benchmarks) == 1 and self.benchmarks[0].refusal:
-            return "; ".join(
-                shlex.join(["rig", "rescore", run.path]) for run in runs
-            ), "grades them all with the same tasks and grader"
+            commands = (shlex.join(["rig", "rescore", run.path, *_one_grader(runs)]) for run in runs)
+            return "; ".join(commands), "grades them all with the same tasks and grader"
         alike = [run.path for run in runs if run.pins.benchmark.domain == runs[0].pins.benchmark.domain]
+        if self.folder and all(Path(run.path).is_relative_to(self.folder) for run in runs):
+            alike = [self.folder]
         return shlex.join(["rig", "analyze", *alike]), "finds suspect tasks, and where the failures went wrong"
+
+
+def _one_grader(runs: Sequence[Run]) -> Iterator[str]:
+    """Options for `rig rescore`, without which each run would keep its own tasks and judge."""
+    graders = [run.pins.graded_by for run in runs if run.has_other_grader or not run.manifest.is_imported]
+    if graders and len({run.pins.graded_by.source for run in runs}) > 1:
+        yield from ("--tau2" if graders[0].suite == "tau2" else "--suite", graders[0].source)
+    judges = [run.pins.judge.profile if run.pins.judge else None for run in runs]
+    if len(set(judges)) > 1:
+        yield from ("--judge", next(filter(None, judges)))

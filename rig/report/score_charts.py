@@ -8,6 +8,8 @@ from rig.schema.record import Json
 
 GIB = 2**30
 _COSTS = {"minutes": "minutes", "tokens": "tokens written", "money": "money"}
+_TOP = 1.3
+_CHARACTERS_ACROSS = 30  # on a phone
 
 
 def label(words: str) -> str:
@@ -42,28 +44,37 @@ def _against(benchmark: BenchmarkSection, title: str, read: Callable[[Standing],
         "x": xs,
         "y": [score["pass_rate"] for score in scores],
         "error_y": reach | {"thickness": 1, "width": 0, "color": "--accent"},
-        "mode": "markers+text",
+        "mode": "markers",
         "marker": {"size": 9, "color": "--accent"},
-        "text": [label(each.short) for each in placed],
-        "textposition": [_beside(place, x, xs[0], xs[-1]) for place, x in enumerate(xs)],
-        "textfont": {"color": "--ink"},
         "cliponaxis": False,
         "showlegend": False,
         "hovertext": [label(f"{each.name}: {each.score['pass_rate']:.1%}") for each in placed],
         "hoverinfo": "text+x",
     }
     room = max(xs[-1] - xs[0], xs[-1] / 5) / 8 or 1  # so that a difference of noise does not fill the axis
-    layout = {
-        "height": 230,
-        "xaxis": {"title": title, "range": [xs[0] - room, xs[-1] + room]},
-        "yaxis": {"title": "score", "range": [-0.16, 1.16], "tickvals": [0, 0.5, 1], "tickformat": ".0%"},
+    least, most = xs[0] - room, xs[-1] + room
+    # Quants lie too close for names beside their points. So they are spread along the top, each with a line.
+    slots = [least + (most - least) * (place + 0.5) / len(xs) for place in range(len(xs))]
+    names = {"tickvals": slots, "ticktext": [label(each.short) for each in placed], "tickfont": {"color": "--ink"}}
+    above = {"overlaying": "x", "side": "top", "showgrid": False, "zeroline": False, "ticklabeloverflow": "allow"}
+    leaders = {
+        "x": [at for slot, x in zip(slots, xs, strict=True) for at in (slot, x + (slot - x) / 4, x, None)],
+        "y": [at for score in scores for at in (_TOP, 1.05, score["pass_rate"], None)],
+        "mode": "lines",
+        "line": {"color": "--faint", "width": 0.5},
+        "xaxis": "x2",
+        "showlegend": False,
+        "hoverinfo": "skip",
     }
-    return {"data": [points], "layout": layout | _floor(benchmark)}
-
-
-def _beside(place: int, x: float, least: float, most: float) -> str:
-    """Neighbours' labels take turns above and below, and point away from the nearer edge."""
-    return f"{'bottom' if place % 2 else 'top'} {'right' if x - least <= most - x else 'left'}"
+    longest = max(len(each.short) for each in placed)
+    is_upright = longest * len(xs) > _CHARACTERS_ACROSS
+    layout = {
+        "height": 230 + 7 * longest * is_upright,
+        "xaxis": {"title": title, "range": [least, most], "fixedrange": True},
+        "xaxis2": {"range": [least, most], "fixedrange": True, "tickangle": -90 * is_upright, **names, **above},
+        "yaxis": {"title": "score", "range": [-0.05, _TOP], "tickvals": [0, 0.5, 1], "tickformat": ".0%"},
+    }
+    return {"data": [leaders, points], "layout": layout | _floor(benchmark)}
 
 
 def _floor(benchmark: BenchmarkSection) -> Json:

@@ -12,6 +12,7 @@ _TERMS = (
     ("Pair", r"\bpairs?\b", "the same task, played by two profiles"),
     ("Point", r"\bpoints?\b|\bdifference\b", "one percentage point of the score"),
     ("95% interval", r"95% interval", "the range that very likely holds the true figure"),
+    ("≤", "≤", "at most, since no judge checked the conditions that some tasks state in words"),
     ("No worse", r"no worse", "behind by less than the margin, if at all"),
     ("Margin", r"\bmargin\b|no worse|equivalent within", "the number of points that is too small to matter"),
     ("Undecided", r"\bundecided\b", "too few results so far to tell"),

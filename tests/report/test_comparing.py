@@ -1,18 +1,22 @@
 """Several profiles and benchmarks on one page."""
 
+import json
 import re
+from itertools import pairwise
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from markupsafe import Markup
 from playwright.sync_api import expect
 
 from rig.report.names import short_names
 from tests.drift.conftest import turns  # noqa: F401
 from tests.drift.fake_llama import FakeLlama
 from tests.report.conftest import LAPTOP, PHONE, QUANTS, drawn, reported, write_rules
+from tests.report.test_everywhere import CUT_OFF
 from tests.support.model_server import Says
-from tests.support.runs import write_run
+from tests.support.runs import manifest, write_run
 
 
 def test_a_studys_first_screen_says_which_quant_to_choose(study, visit, width):
@@ -27,16 +31,53 @@ def test_a_studys_first_screen_says_which_quant_to_choose(study, visit, width):
     if width == LAPTOP:
         expect(header.locator(".chart").last).to_be_in_viewport(ratio=1)
     assert drawn(page) == 2
-    by_size, by_speed = (chart.locator(".textpoint").all_text_contents() for chart in header.locator(".chart").all())
+    by_size, by_speed = (chart.locator(".x2tick").all_text_contents() for chart in header.locator(".chart").all())
     assert by_size == by_speed[::-1] == ["…Q2_K", "…Q4_K_M", "…Q5_K_M", "…Q8_0"]
 
 
-def test_no_quant_is_chosen_for_matching_a_baseline_that_only_does_nothing(rig, visit):
-    for size, name in enumerate(("q4", "q8"), 1):
+def first_screen(rig, *runs):
+    """Its words, without a browser."""
+    header = re.search("<header.*</header>", reported(rig, *runs).read_text(), re.DOTALL)[0]
+    return Markup(header.replace("<", " <")).striptags()
+
+
+@pytest.mark.parametrize("sizes", [(1, 2), (None, None)])
+def test_no_quant_is_chosen_for_matching_a_baseline_that_only_does_nothing(rig, sizes):
+    for size, name in zip(sizes, ("q4", "q8"), strict=True):
         write_run(rig.folder / "s" / name, ["PF" * 40], name=name, idle=range(0, 80, 2), size=size)
     write_rules(rig.folder / "s", ["q8", "q4"])
-    words = visit(reported(rig, "s")).inner_text("header")
-    assert "q4 is the smallest" in words and "no reason to choose it" in words and "Choose" not in words
+    words = first_screen(rig, "s")
+    assert "to be no worse than q8" in words and "no reason to choose" in words and "Choose" not in words
+    assert words.endswith("rig analyze s")
+
+
+def test_twelve_quants_keep_their_names_apart(rig, visit):
+    names = [f"a-long-model-name-UD-Q{bits}_K_{size}" for bits in range(2, 8) for size in ("S", "XL")]
+    for place, name in enumerate(names):
+        write_run(rig.folder / "s" / name, ["PPF" if place else "PFF"], name=name, size=(60 + place) * 2**30)
+    write_rules(rig.folder / "s", names)
+    page = visit(reported(rig, "s"))
+    assert drawn(page) == 2 and page.evaluate(CUT_OFF) == []
+    for chart in page.locator(".chart:visible").all():
+        boxes = chart.locator(".x2tick text").evaluate_all("all => all.map(each => each.getBoundingClientRect())")
+        assert len(boxes) == 12 and all(one["right"] <= other["left"] for one, other in pairwise(boxes))
+
+
+def test_runs_of_a_pooled_series_keep_their_profile_and_do_not_flip_against_each_other(rig):
+    for folder, name, outcomes, seed in (("a", "q8", "PF", 1), ("b", "q8", "FP", 2), ("c", "q4", "F-", 1)):
+        write_run(rig.folder / "runs" / folder, [outcomes], name=name, seed=seed, temperature=1)
+    series = manifest("q8").pins.series
+    episodes = map(json.loads, re.findall('class="episode">(.*)</script>', reported(rig, series, "c").read_text()))
+    flips = [each["flip"] for each in episodes if each["flip"]]
+    assert flips == [{"open": "q8@runs/a/airline/0/0", "beside": "q4/airline/0/0"}]
+
+
+def test_runs_that_were_graded_apart_are_given_one_source_to_rescore_with(rig):
+    for name in "ab":
+        write_run(rig.folder / name, ["PF"], name=name, data=name)
+    stored = rig.folder / "b/manifest.json"
+    stored.write_text(stored.read_text().replace('"pin"', '"another"'))
+    assert first_screen(rig, "a", "b").endswith("rig rescore a --tau2 pin; rig rescore b --tau2 pin")
 
 
 def test_a_flipped_task_opens_side_by_side_where_it_parts(study, visit, width):
@@ -71,12 +112,13 @@ def test_failed_and_not_run_look_different(study, visit):
 
 
 def test_runs_of_several_benchmarks_compare_within_each(rig, visit):
-    played = {("q8", "airline"): "PPPF", ("<b>q4", "airline"): "PFFF", ("q8", "retail"): "PF"}
+    played = {("q8", "airline"): "PPPF", ("<b>q4", "airline"): "PFFFF", ("q8", "retail"): "PF"}
     for place, ((name, domain), outcomes) in enumerate(played.items()):
         write_run(rig.folder / str(place), [outcomes], name=name, domain=domain, data=domain, idle=[0])
     page = visit(reported(rig, 0, 1, 2))
     rows = [row.locator("th, td").all_inner_texts() for row in page.locator("header tbody tr").all()]
-    assert rows == [["q8", "75% of 4", "50% of 2"], ["<b>q4", "25% of 4", "not run"], ["doing nothing", "25%", "50%"]]
+    assert rows[:2] == [["q8", "75% of 4", "50% of 2"], ["<b>q4", "20% of 5", "not run"]]
+    assert rows[2] == ["doing nothing", "20% to 25%", "50%"]  # on the same tasks as the scores above
     assert "q8 against <b>q4 is undecided" in page.inner_text("main") and "graded alike" not in page.inner_text("main")
     assert "not charted against size" in page.inner_text("header")
 

@@ -18,7 +18,7 @@ function draw(chart, width) {
     font: { color: colour("--faint"), family: "system-ui, sans-serif" },
     hoverlabel: { bgcolor: colour("--card"), font: { color: colour("--ink") } },
     margin: { l: 50, r: 10, t: 10, b: 40 },
-    legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", itemclick: false, itemdoubleclick: false },
+    legend: { orientation: "h", x: 0, y: 1, yref: "container", yanchor: "top", itemclick: false, itemdoubleclick: false },
     dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
   };
   const isNew = !chart.on;
@@ -40,7 +40,7 @@ watchCharts();
 let openedToPrint = [];
 addEventListener("beforeprint", () => {
   document.documentElement.classList.add("printing");
-  openedToPrint = [...document.querySelectorAll("main details:not([open])")];
+  openedToPrint = [...document.querySelectorAll(`${dialog.open ? "dialog" : "main"} details:not([open])`)];
   openedToPrint.forEach((details) => (details.open = true));
   if (!dialog.open) figures.forEach((_, chart) => draw(chart, PRINTED_WIDTH));
 });
