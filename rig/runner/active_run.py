@@ -4,11 +4,10 @@ import logging
 from collections.abc import Hashable, Sequence
 from contextlib import ExitStack
 from datetime import UTC, datetime
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
-from rig import __version__
 from rig.analysis.caveats import left_out_note
 from rig.analysis.limits import TimeLimits, has_work
 from rig.analysis.study import StoredStudy
@@ -29,15 +28,9 @@ from rig.servers.stream import Stream
 from rig.store.folder import Journal, RunFolder
 from rig.system.clock import now
 from rig.system.notifying import own_command
-from rig.system.version import commit
+from rig.system.version import stored_version
 
 log = logging.getLogger(__name__)
-
-
-@cache
-def _version() -> str:
-    """Like 0.1.0+3f9a1c0, so that a record can name the commit that began the run."""
-    return "+".join(filter(None, [__version__, commit()]))
 
 
 class Display(Protocol):
@@ -195,7 +188,7 @@ class ActiveRun:
         for role, lock in result.pins.locks().items():
             keep_first_lock(self.spec.profiles[role], lock)
         manifest = Manifest(
-            rig=_version(),
+            rig=stored_version(),
             created=self._created,
             command=own_command(),
             profiles=self.spec.profiles,

@@ -2,6 +2,7 @@
 
 import subprocess
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from rig import __version__
@@ -17,6 +18,12 @@ def commit() -> str | None:
             ask = ["git", "-C", str(BUILT_IN), "describe", "--always", "--dirty", "--exclude=*"]
             return subprocess.run(ask, capture_output=True, text=True, check=True).stdout.strip()
     return None
+
+
+@cache
+def stored_version() -> str:
+    """Like 0.1.0+3f9a1c0, so that a record can name the commit that began a run."""
+    return "+".join(filter(None, [__version__, commit()]))
 
 
 def described() -> str:

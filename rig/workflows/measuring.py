@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from rig import __version__
 from rig.hardware.monitor import Monitor
 from rig.profiles.locks import ExpectedLock, changes, expected_by_file, keep_first_lock, read_lock
 from rig.runner.folders import new_folder, occupying
@@ -26,6 +25,7 @@ from rig.store.measurement import MeasurementFolder, Results
 from rig.system.clock import now
 from rig.system.notifying import own_command
 from rig.system.progress import logging_to
+from rig.system.version import stored_version
 from rig.workflows.traffic import sample_traffic
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ class MeasurementSpec:
     def manifest(self) -> MeasurementManifest:
         return MeasurementManifest(
             kind=self.kind,
-            rig=__version__,
+            rig=stored_version(),
             created=datetime.now(UTC).isoformat(timespec="microseconds"),
             source=self.source and str(self.source.path),
             seed=self.seed,

@@ -8,7 +8,6 @@ from datetime import UTC, datetime
 
 from pydantic import ValidationError
 
-from rig import __version__
 from rig.schema.chat import Call, CallMetrics, Message, Reply, Role, ToolCall
 from rig.schema.episode import Grade, Outcome, Task
 from rig.schema.errors import BadInput
@@ -20,6 +19,7 @@ from rig.schema.run import Manifest
 from rig.suites.tau2 import results as tau2
 from rig.suites.tau2.grading import listing, read_grade, read_task
 from rig.suites.tau2.tools import known_tool_types, writes_among
+from rig.system.version import stored_version
 
 ENDINGS = {
     "max_steps": Outcome.STEP_LIMIT,
@@ -63,7 +63,7 @@ def imported_manifest(results: tau2.Results, command: Sequence[str]) -> Manifest
         [info.git_commit, agent, info.environment_info.policy, sorted(task.definition or "" for task in tasks)]
     )
     return Manifest(
-        rig=__version__,
+        rig=stored_version(),
         created=datetime.fromtimestamp(_moment(results.timestamp) or datetime.now().timestamp(), UTC).isoformat(
             timespec="milliseconds"
         ),

@@ -168,7 +168,8 @@ class Commands:
             is_same = run.pins.graded_by.identity() == run.manifest.pins.benchmark.identity()
             options = {} if is_same else self._graded_by(run, played=False)
             if run.pins.judge != run.manifest.pins.judge:
-                options["--judge"] = self._profiles.later_judge(run, run.judge) if run.judge else "none"
+                judge = run.judge
+                options["--judge"] = self._profiles.reference(run, judge.profile, judge.lock) if judge else "none"
             parts = [run.manifest.options.benchmark] * by_benchmark
             parts += [self._agent(run).removesuffix(".toml")] * (by_profile or by_benchmark)
             folders.setdefault(_command(*_words(options)), []).append("/".join([folder, *parts]))

@@ -12,7 +12,6 @@ from rig.profiles.loading import OF_ONE_MODEL, load_profile
 from rig.report.privacy import Privacy, paths_in
 from rig.schema.chat import ROLES
 from rig.schema.errors import RigError
-from rig.schema.judging import Judge
 from rig.schema.pins import Lock
 from rig.schema.profile import Profile, RunOptions
 from rig.schema.record import Json, digest, flattened
@@ -56,19 +55,6 @@ class Profiles:
     def reference(self, run: Run, profile: Profile, lock: Lock | None) -> str:
         carried = self._carry(run, profile, lock)
         return carried.name if carried.is_built_in else f"{carried.name}.toml"
-
-    def later_judge(self, run: Run, judge: Judge) -> str:
-        """A pass stores only its judge's lock, which names no file."""
-        lock, profile = judge.lock, _built_in(judge.name)
-        if not profile or profile.settings() != lock.settings or profile.url != judge.url:
-            is_own_file = lock.weights and not lock.settings.get("model")
-            places = {"url": judge.url} if judge.url else {"weights": f"{judge.name}.gguf"} if is_own_file else {}
-            profile = Profile.model_validate(lock.settings | places | {"name": judge.name})
-        else:
-            profile = profile.model_copy(update={"source": judge.name})
-        if _key(profile, lock) not in self._carried and not profile.source:
-            self._remark("{} judged afterwards, and a template or a key of its own is not recorded.", profile)
-        return self.reference(run, profile, lock)
 
     def defaults(self, run: Run, profile: Profile, lock: Lock | None) -> RunOptions:
         """Those that its `[run]` table will give the stranger's command."""
