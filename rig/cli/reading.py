@@ -83,7 +83,7 @@ class Runs:
         return self.study.is_complete(self._task_timeout) if self.study else not self.unfinished
 
     @property
-    def _unstarted(self) -> list[str]:
+    def unstarted(self) -> list[str]:
         study = self.study
         needed = study.needed(self._task_timeout) - study.runs.keys() if study else set()
         names = sorted(member.profile for member in needed)
@@ -163,7 +163,7 @@ class Runs:
             return self._study_table(study, margin) | shared, study_lines
         if len(self.runs) > 1:
             return self.compare() | shared, comparison_lines
-        return self.summaries[0] | shared | {"notes": [*self._unstarted, *self.summaries[0]["notes"]]}, result_lines
+        return self.summaries[0] | shared | {"notes": [*self.unstarted, *self.summaries[0]["notes"]]}, result_lines
 
     def _study_table(self, study: StoredStudy, margin: float | None) -> Json:
         study = replace(study, rules=study.rules.model_copy(update={"margin": margin or self._margin}))
@@ -176,11 +176,11 @@ class Runs:
             ]
             if len(sides) > 1:
                 comparisons[benchmark] = self.compare_sides(sides, margin)["comparisons"]
-        return table | {"comparisons": comparisons, "notes": [*self._unstarted, *table["notes"]]}
+        return table | {"comparisons": comparisons, "notes": [*self.unstarted, *table["notes"]]}
 
     def compare(self, margin: float | None = None) -> Json:
-        if len(self.groups) < 2 and self._unstarted:
-            raise BadInput(self._unstarted[0])
+        if len(self.groups) < 2 and self.unstarted:
+            raise BadInput(self.unstarted[0])
         if len(self.groups) < 2:
             raise BadInput("Name two or more runs or series. `rig ls` lists them.")
         return self.compare_groups(self.groups, margin)
@@ -196,7 +196,7 @@ class Runs:
             for name, group in zip(names, groups, strict=True)
         ]
         found = self.compare_sides(sides, margin)
-        return found | {"notes": [*self._unstarted, *found["notes"]]}
+        return found | {"notes": [*self.unstarted, *found["notes"]]}
 
     def compare_sides(self, sides: Sequence[Side], margin: float | None) -> Json:
         telemetry = {path: Telemetry(samples) for path, samples in self.samples.items()}

@@ -49,6 +49,7 @@ def write_page(
         table,
         named.folder,
         [(document, measurements.page(document)) for document in documents],
+        named.unstarted,
     )
     with replacing(target) as draft, draft.open("w", encoding="utf-8", errors="backslashreplace") as file:
         file.writelines(report.html())

@@ -40,6 +40,7 @@ class Report:
     table: Json | None  # a study's
     folder: str | None  # of the study or comparison
     measurements: Sequence[tuple[Json, Page]]
+    unstarted: Sequence[str]  # a note on each profile of the folder that has no run
 
     @cached_property
     def sections(self) -> list[RunSection]:
@@ -154,8 +155,8 @@ class Report:
 
     def next_command(self) -> tuple[str, str]:
         runs = self.runs
-        if self.table and self.table["state"] != "complete":
-            return shlex.join(["rig", "resume", self.table["run"]]), "plays what the study has left"
+        if self.folder and (self.unstarted or (self.table and self.table["state"] != "complete")):
+            return shlex.join(["rig", "resume", self.folder]), "plays what the study has left"
         if len(runs) == 1:
             return next_command(runs[0])
         if self.compared and any(pair["verdict"] == "undecided" for pair in self.compared["comparisons"]):

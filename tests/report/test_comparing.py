@@ -11,6 +11,9 @@ from markupsafe import Markup
 from playwright.sync_api import expect
 
 from rig.report.names import short_names
+from rig.schema.profile import RunOptions
+from rig.schema.run import Comparison
+from rig.store.comparison import ComparisonFolder
 from tests.drift.conftest import turns  # noqa: F401
 from tests.drift.fake_llama import FakeLlama
 from tests.report.conftest import LAPTOP, PHONE, QUANTS, drawn, reported, write_rules
@@ -49,6 +52,14 @@ def test_no_quant_is_chosen_for_matching_a_baseline_that_only_does_nothing(rig, 
     words = first_screen(rig, "s")
     assert "to be no worse than q8" in words and "no reason to choose" in words and "Choose" not in words
     assert words.endswith("rig analyze s")
+
+
+def test_a_profile_that_never_started_is_named_beside_the_one_that_did(rig):
+    write_run(rig.folder / "s/q8", ["PF"], name="q8")
+    rules = Comparison(profiles=["q8", "q4"], until_decided=False, margin=0.1, options=[RunOptions(domain="airline")])
+    ComparisonFolder(rig.folder / "s").write(rules)
+    words = first_screen(rig, "s")
+    assert "'q4' has no results" in words and words.endswith("rig resume s")
 
 
 def test_twelve_quants_keep_their_names_apart(rig, visit):
