@@ -295,9 +295,14 @@ def _notes(sides: Sequence[Side], pairings: Sequence[Pairing], timings_compare: 
         )
     if any(pairing.twins for pairing in pairings):
         yield TWINS_NOTE
-    for pairing in pairings:
-        for side, other, count in zip((pairing.a, pairing.b), (pairing.b, pairing.a), pairing.unpaired, strict=True):
-            if count:
-                yield f"The verdict leaves out {plural(count, 'episode')} of {side.name} that {other.name} has not run."
+    unpaired = [
+        f"{plural(count, 'episode')} of {side.name} that {other.name} has not run"
+        for pairing in pairings
+        for side, other, count in zip((pairing.a, pairing.b), (pairing.b, pairing.a), pairing.unpaired, strict=True)
+        if count
+    ]
+    if unpaired:
+        others = f", and likewise in {len(unpaired) - 2} more cases" if unpaired[3:] else ""
+        yield f"The verdict leaves out {', and '.join(unpaired[: 2 if others else 3])}{others}."
     if len(pairings) > 1:
         yield f"The 5% chance of a false verdict is shared among all {len(pairings)} comparisons."

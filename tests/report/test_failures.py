@@ -6,10 +6,12 @@ import pytest
 from playwright.sync_api import expect
 
 from rig.report.episodes import describe
+from rig.schema.chat import Reply
 from rig.schema.episode import Check
-from tests.report.conftest import HOSTILE, reported
+from tests.report.conftest import HOSTILE, PHONE, reported
 from tests.support.failing import act, failed, tool_call
-from tests.support.model_server import Says
+from tests.support.model_server import Says, yes_with
+from tests.support.runs import call, write_run
 
 LONG_ID = '[a "#&/%41+é]' + "airplane_mode_on|" * 12
 
@@ -109,3 +111,16 @@ def test_a_trace_task_marks_the_call_that_broke_its_check(rig, visit):
         timeout=5000, position={"x": 2, "y": 2}
     )  # the long title does not cover it
     expect(page.get_by_role("button", name="Close")).to_be_in_viewport()
+
+
+@pytest.mark.parametrize("width", [PHONE])
+def test_a_judges_answers_stand_at_their_messages(rig, visit):
+    said = [call(Reply(content="Refund me"), "user"), call(Reply(content="No"))]
+    write_run(rig.folder / "a", ["F"], calls=lambda *_: said)
+    rig.write("two.toml", '[step]\nwrong = "Is it wrong?"\n[pushback]\ncross = "Is the customer cross?"')
+    rig.serve(lambda asked: yes_with(0.8) if "wrong?" in asked.messages[0]["content"] else "Perhaps", "judge")
+    assert rig("analyze", "a", "--judge", "judge", "--questions", "two.toml").out
+    page = visit(reported(rig, "a"), "#open=model/airline/0/0")
+    assert page.locator(".step .signals span").all_inner_texts() == ["cross unknown", "wrong 80%"]
+    page.locator(".step.agent .signals summary").click()
+    assert page.inner_text(".step.agent .signals li") == "Is it wrong? 80%"

@@ -12,10 +12,11 @@ const folded = (title, ...children) => element("details", "", element("summary",
 const list = (lines) => element("ul", "", lines.map((line) => element("li", "", line)));
 
 function signals(answers) {
-  const answer = (each) => element("li", { title: each.question, className: each.yes >= 0.5 ? "yes" : "" },
-    `${words(each.name)} ${each.yes === null ? "unknown" : `${Math.round(each.yes * 100)}%`}`);
-  return [...new Set(answers.map((each) => each.judge))].map((judge) => element("div", "signals",
-    `Chance of yes, judged by ${judge}:`, element("ul", "", answers.filter((each) => each.judge === judge).map(answer))));
+  const chance = ({ yes }) => (yes === null ? "unknown" : `${Math.round(yes * 100)}%`);
+  const brief = (each) => element("span", each.yes > 0.5 ? "yes" : "", `${words(each.name)} ${chance(each)}`);
+  return [...Map.groupBy(answers, (each) => each.judge)].map(([judge, own]) => element("details", "signals",
+    element("summary", "", `Chance of yes, judged by ${judge}:`, own.flatMap((each) => [" ", brief(each)])),
+    list(own.map((each) => `${each.question} ${chance(each)}`))));
 }
 
 function call(text, terms, isWrong) {
