@@ -39,9 +39,11 @@ def caveats(run: Run, score: Score, total: UsageTotals, usages: Sequence[Usage])
         yield left_out_note(run.left_out)
     if unjudged := unjudged_tasks(run):
         yield (
-            f"The score is an upper bound: {plural(unjudged, 'task')} had assertions that went unjudged. --judge P"
-            " grades them."
+            f"The score is an upper bound: {plural(unjudged, 'task')} had assertions that went unjudged. To have the"
+            f" model of profile P grade them: rig rescore {run.path} --judge P"
         )
+    if run.regrading and run.regrading.judge:
+        yield f"Its assertions were judged afterwards, by '{run.regrading.judge.name}'."
     if timeouts := [episode for episode in run.episodes.values() if episode.outcome is Outcome.TIMEOUT]:
         longer = "" if any(would_resume(run, episode) for episode in timeouts) else " --task-timeout DURATION"
         yield f"{plural(len(timeouts), 'episode')} ran out of time. To go further: rig resume {run.path}{longer}"

@@ -42,6 +42,7 @@ def summarise(run: Run, samples: Iterable[Sample]) -> Json:
         "left_out_tasks": list(run.left_out),
         "unjudged_tasks": unjudged,
         "upper_bound": unjudged > 0,
+        "replaced_judge": _replaced_judge(run),
         "groups": {
             way: {name: asdict(each) for name, each in named.items()} for way, named in group_scores(run).items()
         },
@@ -55,6 +56,12 @@ def summarise(run: Run, samples: Iterable[Sample]) -> Json:
         "notes": list(caveats(run, result, total, usages)),
         "episodes": [_describe_episode(run, episode, usage) for episode, usage in zip(episodes, usages, strict=True)],
     }
+
+
+def _replaced_judge(run: Run) -> str | None:
+    """The one that the run was played with, and whose costs it has, if its verdicts are no longer in the score."""
+    own, regrading = run.manifest.pins.judge, run.regrading
+    return own.profile if own and regrading and (regrading.judge or not regrading.judged) else None
 
 
 def _by_hardware(run: Run, telemetry: Telemetry) -> list[Json]:

@@ -85,7 +85,8 @@ def cost_facts(summary: Json) -> Iterator[tuple[str, str]]:
     pins, hardware = summary["pins"], summary["hardware"]
     for role, label in (("agent", "agent"), ("user", "simulator"), ("judge", "judge")):
         if (used := summary[role])["calls"]:
-            name = pins[role]["profile"] if pins[role] else "left out of the score"  # by `rescore --judge none`
+            replaced = role == "judge" and summary["replaced_judge"]
+            name = f"{replaced}, left out of the score" if replaced else pins[role]["profile"]
             who = "" if role == "agent" else "self-play: " if name == pins["agent"]["profile"] else f"{name}: "
             yield (
                 label,

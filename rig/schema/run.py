@@ -133,8 +133,9 @@ class Run:
 
     @property
     def has_other_grader(self) -> bool:
-        """Whether it stands re-scored under other pins than it was played with."""
-        return self.pins.series != self.manifest.pins.series
+        """Whether it stands re-scored under other pins, or by another judge, than it was played with."""
+        judge, own = self.judge, self.manifest
+        return not own.played(self.pins, own.profiles | ({"judge": judge.profile} if judge else {}))
 
     @property
     def profile(self) -> Profile:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import ChainMap
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, suppress
 from typing import NamedTuple
@@ -79,7 +80,7 @@ async def rescore(
             for event in own:
                 journal.record(event)
             changed = (each for key, each in journal.run.episodes.items() if each.outcome is not before[key].outcome)
-            changes += [{"run": journal.run.path, **_change(before[each.key], each)} for each in changed]
+            changes += [_change(journal.run, before[each.key], each) for each in changed]
     return changes
 
 
@@ -170,11 +171,12 @@ async def _regrading(stored: _Stored, suite: Suite, judge: Judge | None) -> list
         for episode in folder.conversations(played):  # one that has no grade, like a step limit, is scored too
             if episode.steps and episode.detail != DAMAGED and not await lacks_a_step(suite, played, episode):
                 await _refuse_if_unplayed(suite, played, episode, episode.task in known)
-    answers = read_judgments(folder).answers | own_verdicts(played, stored.gradable()).answers if judge else {}
-    ask = from_stored(judge, answers) if judge else None
+    answers = read_judgments(folder).answers if judge else {}
 
     async def grade(episode: Episode) -> None:
         seed = trial_seed(played.manifest.options.seed, episode.trial)
+        # Its own verdict first: in play, a judge may have ruled differently on two trials that were alike.
+        ask = from_stored(judge, ChainMap(own_verdicts(played, [episode]).answers, answers)) if judge else None
         verdict = await _verdict(suite, episode, seed, ask, episode.task in known)
         if verdict.outcome is not episode.outcome and await lacks_a_step(suite, played, episode):
             damaged.append(damaged_end(episode.key, episode.spans[-1].end if episode.spans else 0))
@@ -227,7 +229,7 @@ async def _verdict(suite: Suite, episode: Episode, seed: int, judge: Ask | None,
     return Ended(**key, outcome=grade.outcome, grade=grade)
 
 
-def _change(before: Episode, after: Episode) -> Json:
+def _change(run: Run, before: Episode, after: Episode) -> Json:
     def failures(episode: Episode) -> str:
         failed = (
             [check.detail or check.name for check in episode.grade.checks if not check.passed] if episode.grade else []
@@ -235,7 +237,10 @@ def _change(before: Episode, after: Episode) -> Json:
         return " ".join(failed) or episode.detail
 
     why = f"The earlier failure is gone: {failures(before)}" if after.passed and failures(before) else failures(after)
+    if after.passed and run.tasks[after.task].assertions and not run.pins.judge:
+        why = "Its assertions go unjudged, and every other check passes."
     return {
+        "run": run.path,
         "task": after.task,
         "trial": after.trial,
         "before": before.outcome.value,

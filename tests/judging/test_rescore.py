@@ -1,6 +1,7 @@
 """`rig rescore --judge`, on imported retail conversations."""
 
 import json
+import re
 import shutil
 import signal
 
@@ -46,6 +47,9 @@ def test_a_run_goes_from_judge_to_judge_and_back(rig, imported):
     assert (broken.outcomes, broken.status) == (["grader_error", "grader_error", "passed"], 1)
     unjudged = rig("rescore", "a", "--judge", "none", "--json")
     assert (unjudged.outcomes, unjudged.json["upper_bound"]) == (["passed"] * 3, True)
+    assert "rig rescore runs/a --judge P" in " ".join(unjudged.json["notes"])
+    assert all("go unjudged" in each["why"] for each in unjudged.json["changes"])
+    assert "judged afterwards, by 'strict'" in " ".join(judged.json["notes"])
     assert len({each.json["series"] for each in (judged, broken, unjudged)}) == 3
 
     strict.close()
@@ -54,6 +58,19 @@ def test_a_run_goes_from_judge_to_judge_and_back(rig, imported):
         assert (back.outcomes, back.json["series"]) == (judged.outcomes, judged.json["series"])
     assert [len(each.requests) for each in (strict, unusable)] == [2, 2]
     assert rig("rescore", "a", "--undo", "--json").json["series"] == imported["series"]
+
+
+def test_a_run_that_was_played_with_a_judge_keeps_it_apart_from_a_lookalike(rig):
+    rig.serve(recordings.Replay(FILE))
+    script = [verdict(True), verdict(False)]  # on two trials that are alike
+    own, other = rig.serve(lambda _: script.pop(0), "own"), rig.serve(lambda _: verdict(True), "other")
+    rig.write("profiles/other.toml", (rig.folder / "profiles/own.toml").read_text().replace(own.url, other.url))
+    args = ("--domain", "retail", "--tasks", "39", "--trials", "2", "--judge", "own", "--no-preflight", "--json")
+    played = rig("run", "--profile", "model", *args, "--out", "runs/a")
+    assert played.outcomes == rig("rescore", "a", "--json").outcomes == ["passed", "failed"]
+
+    assert re.search("judge +own, left out of the score: .*2 calls", rig("rescore", "a", "--judge", "other").out)
+    assert "two graders cannot share a score" in rig("resume", "a", "--trials", "3").error(2)
 
 
 def test_a_study_keeps_every_grade_until_the_judge_has_finished(rig, imported):

@@ -80,14 +80,15 @@ class Pass:
             files = [stack.enter_context(writing_judgments(each.folder)) for each in work]
             sources = [*(file.stored for file in files), *(each.played for each in work)]
             self.answers.maps = [each.answers for each in sources]
-            earlier = sorted((began for each in sources for began in each.passes), key=lambda began: -began.at)
+            passes = sorted((began for each in sources for began in each.passes), key=lambda began: -began.at)
+            earlier = [began.judge for began in passes]
             server = await stack.enter_async_context(judge_server(spec, work[0].folder.log("server-judging")))
 
             wanted = {each.fingerprint for _, requests in _by_conversation(work, files, "Reading") for each in requests}
-            known = await server.among([began.judge for began in earlier])
+            known = await server.among(earlier)
             judge, client = next((each for each in known if not self._missing(each, wanted)), None), None
             if judge is None:
-                judge, client = await server.load()
+                judge, client = await server.load(earlier)
             self._begin(judge, files)
             missing = self._missing(judge, wanted)
             log.info(
@@ -98,9 +99,11 @@ class Pass:
             )
             if missing < len(wanted) and not (judge.lock.weights or judge.lock.effective.model):
                 log.warning("Its server does not say which model it runs. If that has changed, rename the profile.")
-            await self._ask_all(
-                judge, client, _by_conversation(work, files), Progress(judge.name, missing, spec.deadline)
+            waiting = (  # a run that is being played may have grown since
+                (file, [each for each in requests if each.fingerprint in wanted])
+                for file, requests in _by_conversation(work, files)
             )
+            await self._ask_all(judge, client, waiting, Progress(spec.profile, missing, spec.deadline))
         return judge
 
     def _missing(self, judge: Judge, fingerprints: Iterable[str]) -> int:
@@ -138,7 +141,9 @@ class Pass:
 
         async def judge_one(file: JudgmentsFile, requests: Sequence[Request]) -> None:
             keyed = {answer_key(judge_id, each.fingerprint): each for each in requests}
-            if client and any(key not in self.answers for key in keyed):
+            is_new = any(key not in self.answers for key in keyed)
+            if client and is_new:
+                progress.conversation_began()
                 await client.server.confirm_unchanged()
             for key, request in keyed.items():
                 async with self._in_flight.setdefault(key, asyncio.Lock()):  # trials can be alike
@@ -148,6 +153,8 @@ class Pass:
                     elif key not in file.stored.answers:  # so that each run's folder stands alone
                         file.record(self.answers[key], durable=False)
                 self._in_flight.pop(key, None)
+            if is_new:
+                progress.conversation_ended()
 
         async def judge_some() -> None:
             nonlocal in_a_row
@@ -158,7 +165,6 @@ class Pass:
                 except CallFailed as failure:
                     failures.append(failure)
                     in_a_row += 1
-                progress.conversation_ended()
                 await asyncio.sleep(0)  # where a signal or the deadline can come in
 
         await together(judge_some() for _ in range(profile.slots))

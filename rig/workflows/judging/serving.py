@@ -41,8 +41,8 @@ class JudgeServer:
             return []
         if not self._profile.is_attached:
             await self._pool.fetch([self._profile])
-            setup = await self._setup()
-            return self._matching([each for each in earlier if each.setup in (None, setup)])
+            setup = await self._setup()  # a run's own judge has none, so only `load` can tell its template and build
+            return self._matching([each for each in earlier if each.setup == setup])
         await self._claim()
         try:
             await self._start()
@@ -56,7 +56,8 @@ class JudgeServer:
             [each for each in earlier if each.setup in (None, setup) and each.lock.effective.identity() == effective]
         )
 
-    async def load(self) -> tuple[Judge, ModelClient]:
+    async def load(self, earlier: Sequence[Judge]) -> tuple[Judge, ModelClient]:
+        """If it is the judge that a run was played with, it keeps that one's verdicts."""
         profile, server = self._profile, self._server
         await self._claim()
         await self._pool.find([profile])
@@ -65,8 +66,11 @@ class JudgeServer:
         await self._start()
         if self._spec.checked:
             check_settings(server, needs_tools=False)
-        judge = Judge(profile=profile, lock=server.lock(profile), setup=await self._setup())
-        return judge, ModelClient(server, concurrency=profile.slots)
+        lock, client = server.lock(profile), ModelClient(server, concurrency=profile.slots)
+        for own in (each for each in earlier if each.setup is None):
+            if (judge := Judge(profile=profile, lock=lock.as_known_to(own.lock))).id == own.id:
+                return judge, client
+        return Judge(profile=profile, lock=lock, setup=await self._setup()), client
 
     @property
     def _name(self) -> str:
