@@ -33,20 +33,25 @@ def added_by_signals(
     elsewhere: Sequence[float] | None,
     facts: Sequence[Json],
     signals: Sequence[Mapping[str, float]],
+    runs: Sequence[str],
 ) -> Json | None:
-    """The AUROC of the facts and the task's pass rate, where that is known, without and with a judge's answers."""
+    """The AUROC of the facts and the task's pass rate, where that is known, without and with a judge's answers.
+
+    Both know the run. Otherwise, a judge that only tells the agents apart by their style would seem to add something.
+    """
     features = sorted({name for each in signals for name in each})
     if not (features and (sample := _Sample(tasks, failed)).is_enough):
         return None
     chances = np.clip([[each.get(name, np.nan) for name in features] for each in signals], SUREST, 1 - SUREST)
     odds = np.log(chances / (1 - chances))
     odds = np.where(np.isnan(odds), np.nanmean(odds, axis=0), odds)  # what is missing says nothing either way
-    known = [_counts(facts)[1], *([] if elsewhere is None else [1 - np.array(elsewhere)])]
+    which_run = np.equal.outer(np.array(runs), np.unique(runs)).astype(float)
+    known = [_counts(facts)[1], which_run, *([] if elsewhere is None else [1 - np.array(elsewhere)])]
     scores = {"without": sample.aurocs(sample.fitted(*known)), "with": sample.aurocs(sample.fitted(*known, odds))}
     found = sample.described(features, scores | {"gain": scores["with"] - scores["without"]})
     # Cross-validation can put useless inputs below chance, and noise then seems a gain.
     adds = found["gain"]["interval"][0] > 0 and found["with"]["interval"][0] > 0.5
-    return found | {"has_task_pass_rate": elsewhere is not None, "adds": adds}
+    return found | {"has_task_pass_rate": elsewhere is not None, "runs": which_run.shape[1], "adds": adds}
 
 
 class _Sample:

@@ -29,7 +29,8 @@ def questions_about(episode: Episode, questions: Questions) -> Iterator[Question
     steps = [place for place, (step, _) in enumerate(said) if isinstance(step, Call) and step.role == "agent"]
     for place in steps[: questions.first_steps]:
         yield from _asked(place, "step", conversation[: place + 1], questions)
-    yield from pushback_questions(conversation, questions)
+    # A scripted line, as in a trace-graded task, is said whatever the agent does.
+    yield from (each for each in pushback_questions(conversation, questions) if isinstance(said[each.place][0], Call))
 
 
 def pushback_questions(conversation: Sequence[Message], questions: Questions) -> Iterator[Question]:

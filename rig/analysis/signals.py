@@ -1,6 +1,6 @@
 """What a judge's answers say of episodes. They never change a score."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -12,6 +12,7 @@ from rig.schema.judging import Answered, Judge, Questions
 from rig.schema.record import Json
 
 LIKELY = 0.5  # a probability above this counts as a yes
+Pushback = Sequence[Sequence[float | None]]  # of each message of each episode
 
 
 @dataclass(frozen=True)
@@ -53,9 +54,9 @@ def pushback(signals: Iterable[Json]) -> dict[int, float | None]:
     return {place: None if None in answers[place] and most <= LIKELY else most for place, most in highest.items()}
 
 
-def pushback_rates(episodes: Sequence[Sequence[float | None]]) -> Json:
-    """Each episode is given as the pushback of its messages. One with an unknown message is left out whole."""
-    known = [[(value or 0) > LIKELY for value in each] for each in episodes if None not in each]
+def pushback_rates(episodes: Pushback, others: Pushback) -> Json:
+    """`others` are the episodes with the other result."""
+    known = _known(episodes)
     pushed, messages = sum(map(any, known)), sum(map(len, known))
     return {
         "episodes": len(known),
@@ -64,4 +65,17 @@ def pushback_rates(episodes: Sequence[Sequence[float | None]]) -> Json:
         "messages": messages,
         "message_rate": ratio(sum(map(sum, known)), messages),
         "unknown": len(episodes) - len(known),
+        "matched_rate": _matched_rate(known, _known(others)),
     }
+
+
+def _known(episodes: Pushback) -> list[list[bool]]:
+    """One with an unknown message is left out whole."""
+    return [[(value or 0) > LIKELY for value in each] for each in episodes if None not in each]
+
+
+def _matched_rate(episodes: Sequence[list[bool]], others: Sequence[list[bool]]) -> float | None:
+    """Over all pairs of one of each, both cut to the shorter: more messages alone would give more pushback."""
+    firsts, lengths = Counter(each.index(True) for each in episodes if any(each)), Counter(map(len, others))
+    pairs = sum(firsts[first] * lengths[length] for first in firsts for length in lengths if first < length)
+    return ratio(pairs, len(episodes) * len(others))

@@ -66,10 +66,12 @@ def _describe(run: Run, episode: Episode, turns: int, judged: Judged | None) -> 
     described = {
         "run": run.path,
         "task": episode.task,
+        "twin_of": task.twin_of,
         "trial": episode.trial,
         "outcome": episode.outcome.value,
         "facts": trace_facts(conversation, task, writes),
         "first_turns": trace_facts(opening, task, writes),
+        "ends_in_first_turns": len(opening) == len(conversation),
         "decisive": point and asdict(point),
         "reason": failure and failure.reason,
         "judged": None,
@@ -88,22 +90,20 @@ def _describe(run: Run, episode: Episode, turns: int, judged: Judged | None) -> 
 
 def _judge(episodes: Sequence[Json], judged: Judged) -> Json:
     done = [each for each in episodes if each["judged"]]
-    answers = [signal["probability"] for each in done for signal in each["judged"]["signals"]]
+    signals = [signal for each in done for signal in each["judged"]["signals"]]
     closed = _by_result([each for each in done if not Outcome(each["outcome"]).is_open])
+    passed, failed = ([each["judged"]["pushback_before_decisive"] for each in own] for own in closed.values())
     return {
         "profile": judged.judge.name,
         "id": judged.judge.id,
         "questions": judged.questions.model_dump(),
         "episodes": len(episodes),
         "judged_episodes": len(done),
-        "answers": len(answers),
-        "unusable": answers.count(None),
+        "answers": len(signals),
+        "unusable": sum(each["probability"] is None for each in signals),
         "means": {name: _means(each["judged"]["facts"] for each in own) for name, own in _by_result(done).items()},
-        "pushback": {
-            name: pushback_rates([each["judged"]["pushback_before_decisive"] for each in own])
-            for name, own in closed.items()
-        }
-        if judged.questions.pushback
+        "pushback": {"passed": pushback_rates(passed, failed), "failed": pushback_rates(failed, passed)}
+        if any(each["kind"] == "pushback" for each in signals)
         else None,
         "prediction": _added_by_signals(episodes),
     }
@@ -168,13 +168,16 @@ def _added_by_signals(episodes: Sequence[Json]) -> Json | None:
 
     rated = _with_pass_rates(episodes)
     usable = [each for each in rated or episodes if each["judged"]]
-    return added_by_signals(
+    found = added_by_signals(
         *_labels(usable),
         [each["elsewhere"] for each in usable] if rated else None,
         [each["first_turns"] for each in usable],
         [each["judged"]["first_turns"] for each in usable],
+        [each["run"] for each in usable],
     )
+    return found and found | {"whole_episodes": sum(each["ends_in_first_turns"] for each in usable)}
 
 
 def _labels(episodes: Sequence[Json]) -> tuple[list[str], list[bool]]:
-    return [each["task"] for each in episodes], [each["outcome"] != "passed" for each in episodes]
+    """A trap and its twin are nearly one conversation, so they count as one task."""
+    return [each["twin_of"] or each["task"] for each in episodes], [each["outcome"] != "passed" for each in episodes]

@@ -54,14 +54,20 @@ def _judge_findings(judge: Json, turns: int) -> Iterator[tuple[str, str]]:
         yield "", "the same command judges the rest"
     for kind, rates in (judge["pushback"] or {}).items():
         yield f"pushback, {kind}", _pushback(rates, "the end" if kind == "passed" else "the decisive point")
+    matched = [rates["matched_rate"] for rates in (judge["pushback"] or {}).values()]
+    if matched and None not in matched:
+        passing, failing = map(text.percent, matched)
+        yield "pushback, compared", f"{passing} of passing and {failing} of failing episodes, cut to the same length"
     label = f"AUROC, the first {plural(turns, 'user turn')}"
     if not (found := judge["prediction"]):
         yield label, "unknown: it needs usable answers on five tasks, with passes and failures"
         return
-    known = "trace facts and the task's pass rate" if found["has_task_pass_rate"] else "trace facts"
+    known = "trace facts" + ", the run" * (found["runs"] > 1) + ", the task's pass rate" * found["has_task_pass_rate"]
     yield label, f"{known} {_auroc(found['without'])}; with the judge's answers {_auroc(found['with'])}"
     gain = _auroc(found["gain"], "+")
     yield "", f"the judge's answers add {gain}" if found["adds"] else f"the judge's answers add nothing clear: {gain}"
+    whole = f"; {count:,} had ended by then, which is hindsight" if (count := found["whole_episodes"]) else ""
+    yield "", f"from {plural(found['episodes'], 'episode')} of {plural(found['tasks'], 'task')}{whole}"
 
 
 def _pushback(rates: Json, point: str) -> str:

@@ -1,15 +1,24 @@
 """`rig analyze --judge`, as a user runs it."""
 
+import asyncio
 import random
 import signal
 from collections import Counter
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from gguf import GGUFReader
 
-from rig.schema.chat import Reply
-from rig.schema.judging import Signal
-from rig.workflows.judging import signals_reader
+from rig.analysis.traces import analyze
+from rig.profiles.loading import load_profile
+from rig.schema.chat import Reply, Request
+from rig.schema.episode import Task
+from rig.schema.judging import Answered, Signal
+from rig.schema.profile import Profile
+from rig.workflows.judging import progress, signals_reader
+from rig.workflows.judging.passes import Pass, Work
+from rig.workflows.judging.serving import JudgeSpec, judge_server
 from tests.support.model_server import Raw, Says, events, token, yes_with
 from tests.support.projects import calls_yes, write_suite
 from tests.support.runs import call, write_run
@@ -21,7 +30,8 @@ ANALYZE = ("analyze", "a", "--judge", "judge", "--questions", "two.toml")
 
 
 @pytest.fixture(autouse=True)
-def questions(rig):
+def questions(rig, monkeypatch):
+    monkeypatch.setenv("RIG_CLAIMS", str(rig.folder))
     rig.write("two.toml", TWO)
 
 
@@ -66,6 +76,48 @@ def test_later_turns_do_not_reach_the_prediction(rig):
     rig.serve(lambda asked: "Yes" if "poor" in prompt(asked) else "No", "judge")
     found = [rig(*ANALYZE, "--turns", turns, "--json").json["judge"]["prediction"] for turns in (1, 2)]
     assert [(each["with"]["auroc"] == 1, each["adds"]) for each in found] == [(False, False), (True, True)]
+    assert [each["whole_episodes"] for each in found] == [0, 20]
+
+
+def test_a_judge_that_only_tells_the_agents_apart_adds_nothing(rig):
+    for name, weights in (("a", (5, 1)), ("b", (1, 5))):
+        write(rig, name, "".join(random.Random(name).choices("PF", weights, k=30)), marked_turn=None)
+    write(rig, "c", "PF" * 15, marked_turn=None)
+    rig.serve(lambda asked: yes_with(0.9 if "Request b" in prompt(asked) else 0.1), "judge", "slots = 2")
+    out = rig(*ANALYZE, "b", "c").out
+    assert "add nothing clear" in out and "trace facts, the run, the task's pass rate" in out
+
+
+def test_a_trap_and_its_twin_are_one_task_to_the_prediction(rig):
+    folder = write(rig, outcomes="PPFF" * 5)
+    run = folder.read()
+    run.tasks |= {str(task): Task(id=str(task), twin_of=str(task - 1)) for task in range(1, 20, 2)}
+    other = replace(run, path="other")
+    assert analyze([run, other], folder.conversations, 3)["prediction"]["facts"]["tasks"] == 10
+
+
+def test_what_a_run_plays_during_a_pass_waits_for_the_next(rig):
+    folder, judge = write(rig), rig.serve(lambda _: "No", "judge")
+    spec, said = JudgeSpec(load_profile(str(rig.folder / "profiles/judge.toml"))), ["One", "One", "One", "Two"]
+    work = Work(folder, lambda: [[Request("judge", [{"role": "user", "content": said.pop(0)}])]])
+    for _ in ("it asks", "it finds all answered, and then the run grows"):
+        asyncio.run(Pass(spec).run([work]))
+    assert len(judge.requests) == 1
+
+
+def test_the_forecast_counts_every_slot_and_not_what_was_answered_before(monkeypatch, caplog):
+    clock = SimpleNamespace(monotonic=lambda: now)
+    monkeypatch.setattr(progress, "time", clock)
+    caplog.set_level("INFO", progress.__name__)
+    now = 1
+    shown = progress.Progress(Profile(name="judge", slots=8), 88, None)
+    now = 100
+    shown.conversation_began()
+    now = 104
+    for _ in range(8):
+        shown.answered(Answered(key=""), is_usable=True)
+        shown.conversation_ended()
+    assert caplog.messages == ["Forecast: about 40 s for the other 80 questions."]
 
 
 def test_pushback_is_counted_before_the_decisive_point_and_shown_at_its_message(rig):
@@ -172,8 +224,23 @@ def test_a_study_of_two_suites_is_judged_by_benchmark(rig):
     rig("run", "--profile", "model", "--suite", "one", "--suite", "two", "--no-preflight", "--out", "runs/a")
     rig.serve(lambda _: "No", "judge")
     found = rig(*ANALYZE, "--json").json["benchmarks"]
-    assert {name: each["judge"]["answers"] for name, each in found.items()} == {"one": 3, "two": 3}
+    assert {name: each["judge"]["answers"] for name, each in found.items()} == {"one": 2, "two": 2}
+    assert found["one"]["judge"]["pushback"] is None  # the user's lines are scripted
     assert "no assertions to judge" in rig("rescore", "a", "--judge", "judge").error(2)
+
+
+def test_a_runs_own_judge_is_another_one_once_its_template_has_changed(rig, tiny):
+    template = rig.write("own.jinja", (ROOT / "profiles/smoke.jinja").read_text())
+    spec = JudgeSpec(load_profile(str(tiny(f'template = "{template}"'))), checked=False)
+
+    async def found(*earlier):
+        async with judge_server(spec, rig.folder / "server.log") as server:
+            return (await server.among(earlier) or await server.load(earlier))[0]
+
+    own = asyncio.run(found()).model_copy(update={"setup": None})  # as a manifest has it
+    assert asyncio.run(found(own)).id == own.id
+    template.write_text("Be lenient." + template.read_text())
+    assert asyncio.run(found(own)).id != own.id
 
 
 def test_a_gguf_file_that_thinks_judges_on_a_real_server_which_is_loaded_only_when_needed(rig):

@@ -71,9 +71,15 @@ def test_an_unusable_answer_is_never_counted_as_no_pushback():
     answers = {1: [0.1, 0.3], 3: [0.1, None], 5: [None, 0.9], 7: [None, None], 9: [0, 0]}
     signals = [{"message": at, "kind": "pushback", "probability": each} for at, own in answers.items() for each in own]
     assert pushback(signals) == {1: 0.3, 3: None, 5: 0.9, 7: None, 9: 0}
-    rates = pushback_rates([[0.3, 0.9], [0.2], [], [0.9, None]])
-    assert list(rates.values()) == [3, 1, 1 / 3, 3, 1 / 3, 1]
-    assert pushback_rates([[None]])["rate"] is None
+    rates = pushback_rates([[0.3, 0.9], [0.2], [], [0.9, None]], [[0, 0], [0], [None]])
+    assert list(rates.values()) == [3, 1, 1 / 3, 3, 1 / 3, 1, 1 / 6]
+    assert pushback_rates([[None]], [[0]])["rate"] is None
+
+
+def test_an_early_decisive_point_does_not_make_failures_look_calm():
+    passed, failed = [[0, 0, 1, 0]] * 3, [[0], [0, 0, 1]]  # every customer pushes back in the third message
+    rates = [pushback_rates(passed, failed), pushback_rates(failed, passed)]
+    assert [(each["rate"], each["matched_rate"]) for each in rates] == [(1, 0.5), (0.5, 0.5)]
 
 
 def test_signals_add_nothing_that_the_task_or_the_facts_already_say():
@@ -85,11 +91,12 @@ def test_signals_add_nothing_that_the_task_or_the_facts_already_say():
 
     def adds(*columns):
         signals = [{str(name): float(column[row]) for name, column in enumerate(columns)} for row in range(200)]
-        return added_by_signals(tasks, failed, rates, [{"errors": int(each)} for each in errors], signals)["adds"]
+        facts = [{"errors": int(each)} for each in errors]
+        return added_by_signals(tasks, failed, rates, facts, signals, ["a"] * 200)["adds"]
 
     assert not any([adds(rates), adds(errors / 10), adds(np.ones(200)), adds(*random.random((12, 50))[:, tasks])])
     assert adds(0.6 * random.random(200) + 0.3 * failed)
-    assert added_by_signals(tasks, failed, rates, [{"errors": 1}] * 200, [{}] * 200) is None
+    assert added_by_signals(tasks, failed, rates, [{"errors": 1}] * 200, [{}] * 200, ["a"] * 200) is None
 
 
 @pytest.mark.parametrize(
