@@ -49,6 +49,8 @@ def _minutes_to_close(episode: Episode, allowance: Allowance) -> int:
 def _remedy(run: Run, episode: Episode, target: str, minutes: int) -> tuple[str | None, str | None]:
     if not run.manifest.is_imported and (episode.outcome is Outcome.TIMEOUT or would_resume(run, episode)):
         return f"rig resume {shlex.quote(target)}" + (f" --task-timeout {minutes}m" if minutes else ""), None
+    if episode.is_gradable and run.regrading:  # the same re-scoring would end the same way
+        return None, f"re-score {shlex.quote(run.path)} with another --tau2, such as a checkout, or another --judge"
     if episode.is_gradable:
         return f"rig rescore {shlex.quote(run.path)}", None
     if run.manifest.is_imported:

@@ -13,6 +13,7 @@ from rig.report.comparison import comparison_lines
 from rig.schema.chat import Fault, Reply, ToolCall
 from rig.schema.episode import Episode, Outcome
 from rig.schema.errors import BadInput
+from rig.schema.events import Ended, Regraded, Started
 from rig.schema.hardware import GpuReading, Sample
 from rig.schema.run import Run
 from tests.support import recordings
@@ -292,3 +293,16 @@ def test_a_file_imported_twice_counts_once(rig):
     shutil.copytree(rig.folder / "runs/a", rig.folder / "c")
     pooled, single = (rig("compare", name, "b", "--json").json for name in (series[0], "c"))
     assert pooled["pairs"] == single["pairs"] == pooled["profiles"][0]["scored"] > 0
+
+
+def test_a_rescoring_that_was_tried_is_not_advised_again(run):
+    run("a", ["PP"])
+    broken = Ended(at=99, task="1", trial=0, outcome=Outcome.GRADER_ERROR, is_whole=True)
+    regraded = Regraded(at=99, grader=manifest().pins.benchmark, judged=False, tasks=(), verdicts=(broken,))
+    folder, remedies = run("b", ["PP"]), []
+    for events in ([Started(at=98, task="1", trial=0), broken], [regraded]):
+        with folder.writing() as journal:
+            for event in events:
+                journal.append(event)
+        remedies += [each["command"] or each["advice"] for each in compared("a", "b")[0]["open"]]
+    assert remedies[0] == "rig rescore runs/b" and "another --tau2" in remedies[1]
