@@ -132,10 +132,15 @@ class Run:
         return Judge(profile=self.manifest.profiles["judge"], lock=lock) if (lock := self.pins.judge) else None
 
     @property
+    def as_graded(self) -> Manifest:
+        """The manifest, with the grader and the judge of the present score."""
+        profiles = self.manifest.profiles | ({"judge": judge.profile} if (judge := self.judge) else {})
+        return self.manifest.model_copy(update={"pins": self.pins, "profiles": profiles})
+
+    @property
     def has_other_grader(self) -> bool:
         """Whether it stands re-scored under other pins, or by another judge, than it was played with."""
-        judge, own = self.judge, self.manifest
-        return not own.played(self.pins, own.profiles | ({"judge": judge.profile} if judge else {}))
+        return not self.manifest.shares_model_with(self.as_graded)
 
     @property
     def profile(self) -> Profile:
