@@ -35,6 +35,8 @@ def refuse_unlike(a: Side, b: Side) -> None:
     first, second = a.runs[0], b.runs[0]
     same_domain = first.pins.benchmark.domain == second.pins.benchmark.domain
     remedy = " `rig rescore` grades both with the same tasks and grader." if same_domain else ""
+    if same_domain and basis(first)["judge"] != basis(second)["judge"]:
+        remedy = " Give both one judge with `rig rescore RUN --judge P`, or `--judge none`."
     if changes := describe_changes(basis(first), basis(second)):
         raise BadInput(
             f"{a.name} and {b.name} were not graded alike, so their scores do not compare.{remedy}\n{changes}"
@@ -279,6 +281,9 @@ def _notes(sides: Sequence[Side], pairings: Sequence[Pairing], timings_compare: 
         side.runs[0].manifest.is_imported for side in sides
     ):
         yield "They are graded alike, but may have been played on other versions of the benchmark."
+    judges = [judge for side in sides if (judge := side.runs[0].judge) and not judge.lock.weights]
+    if len({(judge.name, judge.profile.url) for judge in judges}) > 1:
+        yield "Their judges look alike, but are different servers whose weights rig could not verify."
     if not timings_compare:
         yield "Speeds, times and energy are withheld: the hardware or concurrency differs, or is unknown."
     if any(unjudged_tasks(run) for side in sides for run in side.runs):

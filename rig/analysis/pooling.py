@@ -17,10 +17,8 @@ def by_model(runs: Iterable[Run]) -> list[list[Run]]:
     series: dict[str, list[list[Run]]] = defaultdict(list)
     for run in sorted(runs, key=lambda each: each.manifest.created):
         groups = series[run.pins.series]
-        # Re-scoring moves a run to another series, which its manifest does not show.
-        manifest = run.manifest.model_copy(update={"pins": run.pins})
         for group in groups:
-            if manifest.shares_model_with(group[0].manifest.model_copy(update={"pins": group[0].pins})):
+            if run.as_graded.shares_model_with(group[0].as_graded):
                 group.append(run)
                 break
         else:

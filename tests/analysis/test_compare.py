@@ -6,7 +6,7 @@ import pytest
 
 from rig.analysis.costs import Prices
 from rig.analysis.pairing import Pairing
-from rig.analysis.pooling import Side
+from rig.analysis.pooling import Side, by_model
 from rig.cli.reading import Runs
 from rig.cli.reporting import write_record
 from rig.report.comparison import comparison_lines
@@ -15,6 +15,9 @@ from rig.schema.episode import Episode, Outcome
 from rig.schema.errors import BadInput
 from rig.schema.events import Ended, Regraded, Started
 from rig.schema.hardware import GpuReading, Sample
+from rig.schema.judging import Judge
+from rig.schema.pins import Lock, ServerInfo
+from rig.schema.profile import Profile
 from rig.schema.run import Run
 from tests.support import recordings
 from tests.support.runs import BOX, OUTCOMES, call, manifest, write_run
@@ -306,3 +309,20 @@ def test_a_rescoring_that_was_tried_is_not_advised_again(run):
                 journal.append(event)
         remedies += [each["command"] or each["advice"] for each in compared("a", "b")[0]["open"]]
     assert remedies[0] == "rig rescore runs/b" and "another --tau2" in remedies[1]
+
+
+def test_attached_judges_that_only_look_alike_are_not_taken_for_one(run):
+    lock = Lock(profile="judge", weights=None, settings={"model": "m"}, effective=ServerInfo())
+    for name, port in (("a", 1), ("b", 2), ("c", 2)):
+        judge = Judge(
+            profile=Profile(name="judge", engine="endpoint", model="m", url=f"http://127.0.0.1:{port}/v1"), lock=lock
+        )
+        with run(name, ["PF"], name="model").writing() as journal:
+            journal.append(
+                Regraded(at=99, grader=manifest().pins.benchmark, judged=True, judge=judge, tasks=(), verdicts=())
+            )
+    assert [len(group) for group in by_model(Runs(list("abc")).runs)] == [1, 2]
+    assert ["judges look alike" in compared(*names)[1] for names in ("ab", "bc")] == [True, False]
+    run("d", ["PF"])
+    with pytest.raises(BadInput, match="--judge P"):
+        compared("a", "d")
