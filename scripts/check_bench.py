@@ -40,7 +40,7 @@ def pairs(rig, base):
         tokens = sum(each[role]["completion_tokens"] or 0 for each in shown["episodes"] for role in ("agent", "user"))
         real[name] = (max(span.end for span in spans) - min(span.start for span in spans)) / 6, tokens
     profiles = [word for name in names for word in ("--profile", name)]
-    print(succeeded(rig("bench", *profiles, "--from", "runs/short", "--for", "6m", "--out", "runs/pairs")).out)
+    print(succeeded(rig("bench", *profiles, "--from", "runs/short", "--for", "15m", "--out", "runs/pairs")).out)
     print("| Settings | Predicted episode | Real | Predicted speed-up | Real | Error | Tokens of the run |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     for row in rig("show", "runs/pairs", "--json").json["profiles"]:

@@ -61,7 +61,7 @@ def test_the_keyboard_reaches_the_search_and_focus_follows_an_episode(study, vis
     expect(page.locator("dialog h2")).to_be_focused()
     page.keyboard.press("Escape")
     expect(row).to_be_focused()
-    page.wait_for_url(lambda url: "open" not in url)
+    page.wait_for_url(lambda url: "open=" not in url)
     page.keyboard.press("/")
     expect(page.get_by_role("searchbox")).to_be_focused()
 
