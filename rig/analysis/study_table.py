@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from rig.analysis.caveats import left_out_note
 from rig.analysis.spending import spending
 from rig.analysis.study import StoredStudy
-from rig.analysis.summary import role_total
+from rig.analysis.summary import role_total, speeds_compare
 from rig.analysis.twins import TWINS_NOTE, headline_of
 from rig.analysis.usage import peak
 from rig.schema.record import Json, digest
@@ -17,7 +17,7 @@ _SCORE = ("run", "pass_rate", "interval", "passed", "scored", "planned", "upper_
 
 def study_table(study: StoredStudy, summaries: Mapping[str, Json]) -> Json:
     """`summaries` are by each run's path."""
-    spent, on_money = spending(list(study.rows()), summaries, _share_hardware(study))
+    spent, on_money = spending(list(study.rows()), summaries, speeds_compare(_runs(study)))
     rows = [
         _row(name, runs, summaries) | {key: own[key] for key in ("price", "money", "per_correct_task")}
         for (name, runs), own in zip(study.rows(), spent, strict=True)
@@ -51,19 +51,18 @@ def _row(name: str, runs: Mapping[str, Run], summaries: Mapping[str, Json]) -> J
     }
 
 
-def _share_hardware(study: StoredStudy) -> bool:
-    runs = [run for _, own in study.rows() for run in own.values()]
-    return len({digest([start.machine.kind(), run.pins.concurrency]) for run in runs for start in run.starts}) < 2
+def _runs(study: StoredStudy) -> list[Run]:
+    return [run for _, own in study.rows() for run in own.values()]
 
 
 def _notes(study: StoredStudy, summaries: Mapping[str, Json]) -> Iterator[str]:
     """What a reader of the table must know. Each run's own notes say more."""
-    runs = [run for _, own in study.rows() for run in own.values()]
+    runs = _runs(study)
     if len({digest(run.pins.user.identity()) for run in runs if run.pins.user}) > 1:
         yield "The simulator changed with the agent, so a difference may be the simulator's. --user P holds one fixed."
     if any(summaries[run.path]["upper_bound"] for run in runs):
         yield "A score marked ≤ is an upper bound: some of its tasks have assertions that no judge checked."
-    if not _share_hardware(study):
+    if not speeds_compare(runs):
         yield "The speeds come from different hardware or concurrency, and do not compare."
     if any(summaries[run.path]["twins"] for run in runs):
         yield f"{TWINS_NOTE} So does the score beside them."

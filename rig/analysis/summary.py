@@ -84,6 +84,11 @@ def _by_hardware(run: Run, telemetry: Telemetry) -> list[Json]:
     ]
 
 
+def speeds_compare(runs: Iterable[Run]) -> bool:
+    """Whether all were played on one kind of machine, at one concurrency."""
+    return len({digest([start.machine.kind(), run.pins.concurrency]) for run in runs for start in run.starts}) < 2
+
+
 def role_total(episodes: Iterable[Episode], role: Role) -> UsageTotals:
     return UsageTotals.sum(episode.role_totals[role] for episode in episodes if role in episode.role_totals)
 

@@ -10,7 +10,7 @@ from rig.schema.record import Json
 from rig.store.comparison import ComparisonFolder
 from rig.store.folder import RunFolder
 from rig.store.measurement import MeasurementFolder
-from rig.system.files import replacing
+from rig.system.files import write_chunks
 
 log = logging.getLogger(__name__)
 
@@ -51,8 +51,7 @@ def write_page(
         [(document, measurements.page(document)) for document in documents],
         named.unstarted,
     )
-    with replacing(target) as draft, draft.open("w", encoding="utf-8", errors="backslashreplace") as file:
-        file.writelines(report.html())
+    write_chunks(target, report.html())
 
 
 def _by_benchmark(named: Runs, margin: float | None) -> Iterator[tuple[str, Json | str]]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from rig.analysis.summary import speeds_compare
 from rig.analysis.twins import headline_of
 from rig.analysis.usage import peak
 from rig.report import text
@@ -12,7 +13,7 @@ from rig.report.episodes import result_of
 from rig.report.names import short_names
 from rig.report.run_section import RunSection
 from rig.schema.episode import Episode, Outcome
-from rig.schema.record import Json, digest
+from rig.schema.record import Json
 
 MOST_RIVALS = 6
 Played = tuple[RunSection, Episode]
@@ -86,9 +87,8 @@ class BenchmarkSection:
             profiles = self.compared["profiles"]
             rows = [(each["name"], each, sizes[each["runs"][0]], each["decode_tps"]) for each in profiles]
         else:
-            runs = [each.run for each in self.sections]
-            kinds = {digest([start.machine.kind(), run.pins.concurrency]) for run in runs for start in run.starts}
-            speeds = [each.summary["agent"]["decode_tps"] if len(kinds) == 1 else None for each in self.sections]
+            timed = speeds_compare(each.run for each in self.sections)
+            speeds = [each.summary["agent"]["decode_tps"] if timed else None for each in self.sections]
             rows = [
                 (each.profile, each.summary, sizes[each.run.path], speed)
                 for each, speed in zip(self.sections, speeds, strict=True)

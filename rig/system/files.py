@@ -5,7 +5,7 @@ import json
 import os
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -104,6 +104,12 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8")
+
+
+def write_chunks(path: Path, chunks: Iterable[str]) -> None:
+    """For text that is made as it is written, and may hold what a model wrote but UTF-8 cannot."""
+    with replacing(path) as draft, draft.open("w", encoding="utf-8", errors="backslashreplace") as file:
+        file.writelines(chunks)
 
 
 def sha256(path: Path) -> str:

@@ -26,7 +26,7 @@ from rig.schema.units import plural
 from rig.store.encoding import NewerRig
 from rig.store.measurement import MeasurementFolder, latest_if_measurement
 from rig.system.claims import is_claimed
-from rig.system.files import replacing
+from rig.system.files import write_chunks
 
 log = logging.getLogger(__name__)
 KINDS = ("drift", "bench")
@@ -81,8 +81,7 @@ def page(document: Json) -> Page:
 
 
 def write_report(document: Json, target: Path) -> None:
-    with replacing(target) as draft, draft.open("w", encoding="utf-8", errors="backslashreplace") as file:
-        file.writelines(report(document, page(document), target.suffix.lower() == ".md"))
+    write_chunks(target, report(document, page(document), target.suffix.lower() == ".md"))
 
 
 def listed() -> Iterator[Json]:

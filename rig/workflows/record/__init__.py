@@ -11,7 +11,7 @@ from rig.report.record import record
 from rig.report.run_section import describe_machine
 from rig.schema.record import Json
 from rig.schema.run import Run
-from rig.system.files import replacing
+from rig.system.files import write_chunks
 from rig.workflows.record.findings import Compare, Gathering
 from rig.workflows.record.recipe import recipe
 
@@ -32,8 +32,7 @@ def write_record(
     findings = gathering.of_study(study, table) if study and table else gathering.of_runs(groups, compare, study)
     machines = dict.fromkeys(privacy.text(describe_machine(start.machine)) for run in runs for start in run.starts)
     lines = record(findings, recipe(runs, study, privacy, findings.margin), list(machines), privacy)
-    with replacing(target) as draft, draft.open("w", encoding="utf-8", errors="backslashreplace") as file:
-        file.writelines(lines)
+    write_chunks(target, lines)
 
 
 def _places(run: Run) -> Iterator[str | None]:
