@@ -383,3 +383,12 @@ def test_any_text_is_written_as_toml_on_one_line(table):
 def test_a_template_is_written_byte_for_byte():
     text = "{{ '\\n' }} 100%s \\c \\0101 é\r\n\t\x1b7\u2028\n"
     assert subprocess.check_output(["sh", "-c", f"printf '%b' {shlex.quote(_for_printf(text))}"]) == text.encode()
+
+
+def test_speeds_at_another_concurrency_are_said_not_to_compare(tmp_path):
+    runs = [write_run(tmp_path / name, ["PF"], name=name, domain=name).path for name in ("airline", "retail")]
+    assert "do not compare" not in written(tmp_path, *runs)
+    manifest = json.loads((runs[1] / "manifest.json").read_text())
+    manifest["pins"]["concurrency"] = 4
+    (runs[1] / "manifest.json").write_text(json.dumps(manifest))
+    assert "different hardware or concurrency, and do not compare" in written(tmp_path, *runs)

@@ -11,13 +11,13 @@ from rig.analysis.compare import Conversations, refuse_unlike
 from rig.analysis.pooling import Side
 from rig.analysis.spending import spending
 from rig.analysis.study import StoredStudy
-from rig.analysis.summary import role_total, summarise
+from rig.analysis.summary import role_total, speeds_compare, summarise
 from rig.analysis.usage import peak
 from rig.report.merging import merged
 from rig.report.privacy import Privacy
 from rig.report.record import Entry, Findings
 from rig.schema.errors import BadInput
-from rig.schema.record import Json, digest
+from rig.schema.record import Json
 from rig.schema.run import Member, Run
 from rig.store.folder import RunFolder
 
@@ -83,8 +83,8 @@ class Gathering:
             for name in (study.rules.profiles if study else ())
             if name not in played
         ]
-        if len({digest(start.machine.kind()) for group in groups for run in group for start in run.starts}) > 1:
-            notes.append("The speeds come from different hardware, and do not compare.")
+        if not speeds_compare(run for group in groups for run in group):
+            notes.append("The speeds come from different hardware or concurrency, and do not compare.")
         caveats = merged(self._notes, map(self._privacy.text, notes))
         return Findings(self._rows(), list(columns), pairs, margin, None, caveats)
 
